@@ -1,0 +1,1 @@
+"""hotseat: one seat in memory, and several models that want it."""

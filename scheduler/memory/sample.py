@@ -1,0 +1,62 @@
+"""One description of memory for every operating system."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+
+class KernelLevel(StrEnum):
+    NORMAL = "normal"
+    WARN = "warn"
+    CRITICAL = "critical"
+
+
+@dataclass(frozen=True, slots=True)
+class Footprint:
+    """A model's memory. The kernel can drop mapped pages; anonymous ones can only go to swap."""
+
+    mapped_bytes: int
+    anonymous_bytes: int
+    source: str
+
+    @property
+    def total_bytes(self) -> int:
+        return self.mapped_bytes + self.anonymous_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Levels:
+    """How memory is divided at one moment."""
+
+    total_bytes: int  # physical memory, or the cgroup's limit where that is lower
+    free_bytes: int
+    cache_bytes: int  # reclaimable, mapped weights included
+    wired_bytes: int = 0  # can never be paged out
+    compressed_bytes: int = 0
+    swap_used_bytes: int = 0
+    gpu_limit_bytes: int | None = None
+    kernel_level: KernelLevel = KernelLevel.NORMAL
+
+
+@dataclass(frozen=True, slots=True)
+class Paging:
+    """Paging traffic: totals since boot from a reader, amounts per second in a Sample."""
+
+    swap_in_bytes: float = 0
+    swap_out_bytes: float = 0
+    compressed_bytes: float = 0
+    refault_bytes: float = 0
+    stall_s: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    levels: Levels
+    per_s: Paging = Paging()
+    footprints: Mapping[str, Footprint] = field(default_factory=dict)
+
+    @property
+    def room_bytes(self) -> int:
+        """Free and reclaimable memory. Neither swap nor resident models' weights count."""
+        weights_bytes = sum(footprint.mapped_bytes for footprint in self.footprints.values())
+        return self.levels.free_bytes + max(0, self.levels.cache_bytes - weights_bytes)
