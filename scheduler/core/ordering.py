@@ -1,0 +1,65 @@
+"""Whose turn it is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scheduler.core.actions import Reason, Why
+from scheduler.core.policy import Policy
+from scheduler.core.queue import Lane
+
+# A bound is never so short that switching would take most of the seat's time.
+LEAST_BOUND_IN_SWITCHES = 5
+DEADLINE_SAFETY = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """A lane's claim on the seat."""
+
+    lane: Lane
+    switch_s: float
+    run_s: float  # of its first task
+    bound_s: float
+    held: Why | None = None  # it may not go before its bound
+
+    @property
+    def latest_start_s(self) -> float:
+        return self.lane.since_s + self.bound_s - self.switch_s
+
+    @property
+    def deadline_start_s(self) -> float:
+        return self.lane.head.task.deadline_at_s - DEADLINE_SAFETY * (self.switch_s + self.run_s)
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    claim: Claim
+    why: Why
+
+
+def bound_s(policy: Policy, lane: Lane, load_s: float) -> float:
+    return max(policy.wait_bounds_s[lane.priority], LEAST_BOUND_IN_SWITCHES * load_s)
+
+
+def next_turn(claims: Sequence[Claim], now_s: float) -> Turn | None:
+    """Whoever has reached their bound; else the highest priority, and in it the resident model."""
+
+    def turn(claim: Claim, reason: Reason) -> Turn:
+        waited_s = now_s - claim.lane.head.arrived_s
+        return Turn(claim, Why(reason, waited_s=waited_s, switch_s=claim.switch_s))
+
+    if due := [claim for claim in claims if claim.latest_start_s <= now_s]:
+        return turn(min(due, key=lambda claim: claim.latest_start_s), Reason.BOUND_REACHED)
+    free = [claim for claim in claims if claim.held is None]
+    if not free:
+        return None
+    best = min(free, key=standing)
+    peers = (claim for claim in free if claim.lane.priority is best.lane.priority)
+    pressed = min(peers, key=lambda claim: claim.deadline_start_s)
+    if pressed.deadline_start_s <= now_s + best.switch_s + best.run_s:
+        return turn(pressed, Reason.DEADLINE_NEAR)
+    return turn(best, Reason.FIRST_IN_LINE if best.switch_s else Reason.RESIDENT)
+
+
+def standing(claim: Claim) -> tuple[int, bool, float]:
+    return claim.lane.priority.rank, claim.switch_s > 0, claim.lane.head.arrived_s

@@ -1,0 +1,83 @@
+"""Waiting tasks: one first-in, first-out lane for each model and priority."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from scheduler.core.tasks import Priority, Task, Usage
+
+NOTHING_YET = Usage()
+
+
+@dataclass(slots=True)
+class Entry:
+    """A task from its arrival to its end."""
+
+    task: Task
+    arrived_s: float
+    started: bool = False  # so a waiting entry is a paused one, and pins its model
+    usage: Usage = NOTHING_YET
+    warms_only: bool = False  # stands for no request: it only gets its model loaded
+
+
+class Lane:
+    def __init__(self, model: str, priority: Priority) -> None:
+        self.model = model
+        self.priority = priority
+        self.prompt_tokens = 0
+        self.served_s = -math.inf
+        self.entries: OrderedDict[int, Entry] = OrderedDict()
+
+    @property
+    def head(self) -> Entry:
+        return next(iter(self.entries.values()))
+
+    @property
+    def since_s(self) -> float:
+        """When the head became the oldest waiter here. Its bound runs from then."""
+        return max(self.head.arrived_s, self.served_s)
+
+
+class Queue:
+    def __init__(self) -> None:
+        self._lanes: dict[tuple[str, Priority], Lane] = {}
+        self._lane_of: dict[int, Lane] = {}
+
+    def __len__(self) -> int:
+        return len(self._lane_of)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (entry for lane in self.lanes() for entry in lane.entries.values())
+
+    def lanes(self, model: str | None = None) -> list[Lane]:
+        """The lanes that hold a task."""
+        return [
+            lane for lane in self._lanes.values() if lane.entries and model in (None, lane.model)
+        ]
+
+    def lane(self, task: Task) -> Lane:
+        key = task.model, task.priority
+        if key not in self._lanes:
+            self._lanes[key] = Lane(*key)
+        return self._lanes[key]
+
+    def add(self, entry: Entry) -> None:
+        """A paused task goes back to the front of its lane."""
+        task = entry.task
+        lane = self._lane_of[task.id] = self.lane(task)
+        lane.entries[task.id] = entry
+        lane.prompt_tokens += task.prompt_tokens
+        if entry.started:
+            lane.entries.move_to_end(task.id, last=False)
+
+    def remove(self, task_id: int) -> Entry | None:
+        lane = self._lane_of.pop(task_id, None)
+        if lane is None:
+            return None
+        entry = lane.entries.pop(task_id)
+        lane.prompt_tokens -= entry.task.prompt_tokens
+        return entry
+
+    def paused(self, model: str | None = None) -> list[Entry]:
+        return [lane.head for lane in self.lanes(model) if lane.head.started]

@@ -1,0 +1,188 @@
+"""Which models are in memory, and which must leave."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+from scheduler.core import admission, runaways
+from scheduler.core.actions import Action, KeepSpare, Load, Reason, Unload, Warn, Why
+from scheduler.core.events import Described
+from scheduler.core.models import Model, State, Thrashed
+from scheduler.core.policy import Policy
+from scheduler.core.pressure import Gauge, Stage
+from scheduler.core.tasks import Usage
+from scheduler.memory.sample import Sample
+
+# A sample this soon after a model computed may still show that model's own paging.
+OWN_TRAFFIC_S = 0.75
+FIRST_BACKOFF_S = 30
+BACKOFF_FORGOTTEN_AFTER_S = 600
+
+
+class Residency:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self.models: dict[str, Model] = {}
+        self.gauge = Gauge(policy.reserve_bytes)
+        self._sampled_at_s: float | None = None
+        self._load_settled_at_s = 0.0
+        self._lone_sheds = 0
+
+    @property
+    def residents(self) -> list[Model]:
+        return [model for model in self.models.values() if model.state is State.RESIDENT]
+
+    @property
+    def changing(self) -> Model | None:
+        in_motion = (State.LOADING, State.UNLOADING)
+        return next((model for model in self.models.values() if model.state in in_motion), None)
+
+    def describe(self, event: Described) -> None:
+        model = Model(
+            event.model,
+            event.estimate_bytes,
+            event.costs,
+            event.idle_unload_s,
+            event.estimate_is_final,
+            event.can_pause,
+            event.working_bytes,
+        )
+        old = self.models.get(event.model)
+        if old and old.state is not State.ABSENT:
+            stay = replace(old.stay, must_leave=Why(Reason.REPLACED), must_leave_since_s=None)
+            model = replace(model, state=old.state, active_at_s=old.active_at_s, stay=stay)
+        self.models[event.model] = model
+
+    def never_fits(self, model: Model, now_s: float) -> Why | None:
+        if model.state is not State.ABSENT:
+            return None
+        return admission.never_fits(model, self.gauge, self._policy, now_s)
+
+    def shortage(self, model: Model, now_s: float) -> Why | None:
+        if model.state is not State.ABSENT:
+            return None
+        return admission.shortage(model, self.gauge, now_s)
+
+    def eviction(self, model: Model, now_s: float) -> Unload | None:
+        """The unload that has to come before this model's load."""
+        residents = [other for other in self.residents if other is not model]
+        why = admission.cannot_join(model, residents, self.gauge, self._policy, now_s)
+        if why is None:
+            return None
+        return Unload(min(residents, key=lambda other: other.active_at_s).name, why)
+
+    def switch_s(self, model: Model, now_s: float) -> float:
+        """The time until this model could compute, were its switch to go ahead now."""
+        if model.state is State.RESIDENT:
+            return 0
+        load_s = model.costs.expected_load_s
+        if model.state is State.LOADING:
+            return max(0, load_s - (now_s - model.active_at_s))
+        eviction = self.eviction(model, now_s)
+        return load_s + (self.models[eviction.model].costs.expected_unload_s if eviction else 0)
+
+    def step_towards(self, model: Model, why: Why, now_s: float) -> Load | Unload:
+        if eviction := self.eviction(model, now_s):
+            return self.unload(self.models[eviction.model], eviction.why, now_s)
+        model.enter(State.LOADING, now_s)
+        return Load(model.name, why)
+
+    def unload(self, model: Model, why: Why, now_s: float) -> Unload:
+        model.enter(State.UNLOADING, now_s)
+        return Unload(model.name, why)
+
+    def loaded(self, model: Model, seconds: float | None, now_s: float) -> None:
+        if model.state is not State.LOADING:  # the load was stopped just as it ended
+            return
+        model.enter(State.RESIDENT, now_s)
+        model.thrashed = None
+        self._load_settled_at_s = now_s + OWN_TRAFFIC_S
+        if seconds is not None:
+            model.costs = model.costs.after_load(seconds)
+
+    def gone(self, model: Model, now_s: float) -> None:
+        model.enter(State.ABSENT, now_s)
+        if model.thrashed and model.thrashed.room_bytes is None and self.gauge.sample:
+            model.thrashed = replace(model.thrashed, room_bytes=self.gauge.sample.room_bytes)
+
+    def progressed(self, model: Model, usage: Usage, now_s: float) -> Iterator[Action]:
+        if self.gauge.stage is not Stage.CALM and (why := runaways.collapsed(model, usage)):
+            yield from self._condemn(model, why, now_s)
+
+    def served(self, model: Model, usage: Usage, now_s: float) -> None:
+        model.active_at_s = model.ran_at_s = now_s
+        if not model.stay.served:
+            model.stay.served = True
+            self._load_settled_at_s = now_s + OWN_TRAFFIC_S
+        if model.stay.must_leave is None:
+            model.costs = model.costs.after_run(usage)
+
+    def observe(self, sample: Sample | None, running: str | None, now_s: float) -> Iterator[Action]:
+        elapsed_s = now_s - (now_s if self._sampled_at_s is None else self._sampled_at_s)
+        self._sampled_at_s = now_s
+        # Weights are mapped, so much of a load's paging happens during its first task.
+        arriving = [
+            model
+            for model in self.models.values()
+            if model.state is State.LOADING or (model.name == running and not model.stay.served)
+        ]
+        was_calm = self.gauge.stage is Stage.CALM
+        self.gauge.observe(
+            sample, now_s, own_load=bool(arriving) or now_s < self._load_settled_at_s
+        )
+        if was_calm != (self.gauge.stage is Stage.CALM):
+            yield KeepSpare(not was_calm, self.gauge.why())
+        if now_s - self.gauge.strained_at_s > BACKOFF_FORGOTTEN_AFTER_S:
+            self._lone_sheds = 0
+        if sample is None:
+            return
+        for model in arriving:
+            why = runaways.watch_load(model, sample, elapsed_s, now_s)
+            if why and model.state is not State.UNLOADING:
+                model.thrashed = Thrashed(now_s)
+                yield self.unload(model, why, now_s)
+        for model in self.residents:
+            yield from self._weigh(model, sample, now_s)
+
+    def releases(
+        self, in_use: Collection[str], awaited: Collection[str], now_s: float
+    ) -> Iterator[Unload]:
+        """Models that are in use stay. Awaited ones leave only for a fault or to end a pair."""
+        free = [model for model in self.residents if model.name not in in_use]
+        for model in sorted(free, key=lambda model: (model.name in awaited, model.active_at_s)):
+            why = model.stay.must_leave
+            if why is None and self.changing is None:
+                why = admission.cannot_stay_together(self.residents, self.gauge, self._policy)
+                if why is None and model.name not in awaited:
+                    why = self._idle_too_long(model, now_s)
+            if why:
+                yield self.unload(model, why, now_s)
+
+    def _idle_too_long(self, model: Model, now_s: float) -> Why | None:
+        idle_s = now_s - model.active_at_s
+        if now_s >= model.active_at_s + model.idle_unload_s:
+            return Why(Reason.IDLE, idle_s=idle_s)
+        # A model that keeps being asked back is kept for longer each time, so it cannot flap.
+        backoff_s = FIRST_BACKOFF_S * 2 ** (self._lone_sheds - 1) if self._lone_sheds else 0
+        strained_while_idle = self.gauge.strained_at_s > model.active_at_s + OWN_TRAFFIC_S
+        if self.gauge.stage >= Stage.NO_IDLE_MODEL and strained_while_idle and idle_s >= backoff_s:
+            self._lone_sheds += 1
+            return self.gauge.why()
+        return None
+
+    def _weigh(self, model: Model, sample: Sample, now_s: float) -> Iterator[Action]:
+        stay = model.stay
+        stay.footprint = sample.footprints.get(model.name, stay.footprint)
+        if stay.footprint is None or not stay.served or stay.must_leave:
+            return
+        stay.settled = stay.settled or stay.footprint
+        if why := runaways.growing(model):
+            # What a leak reached says nothing of what the next load needs.
+            model.costs = replace(model.costs, peak=stay.settled, peak_at_s=now_s)
+            yield from self._condemn(model, why, now_s)
+        else:
+            model.costs = model.costs.after_footprint(stay.footprint, now_s)
+
+    def _condemn(self, model: Model, why: Why, now_s: float) -> Iterator[Action]:
+        if model.stay.must_leave is None:
+            model.stay.must_leave, model.stay.must_leave_since_s = why, now_s
+            yield Warn(model.name, why)

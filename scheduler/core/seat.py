@@ -1,0 +1,343 @@
+"""The seat: takes an event and the time, and says what to do.
+
+One task computes at a time, and nothing computes while a model loads.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+from scheduler.core import events, forecast, ordering
+from scheduler.core.actions import Action, Fail, Pause, Reason, Start, Stop, Unload, Why
+from scheduler.core.linger import Gaps
+from scheduler.core.models import Model, State
+from scheduler.core.ordering import Claim, Turn
+from scheduler.core.policy import Policy
+from scheduler.core.pressure import Stage
+from scheduler.core.queue import Entry, Lane, Queue
+from scheduler.core.residency import Residency
+from scheduler.core.tasks import Priority, Task
+
+# Waiting as long as a round trip costs is at worst twice as dear as knowing the future.
+ROUND_TRIP_IN_SWITCHES = 2
+SHORTEST_IDLE_RETURN_S = 5
+
+
+@dataclass
+class Running:
+    entry: Entry
+    started_s: float
+    progressed_s: float
+    pausable: bool  # not once it has waited out its bound, or it might never end
+    cancelled: bool = False
+
+
+class Seat:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.residency = Residency(policy)
+        self.queue = Queue()
+        self.running: Running | None = None
+        self.wake_at_s = math.inf  # send a Tick then
+        self.lingering = False
+        self._target: str | None = None  # a switch, once begun, serves a task of this model
+        self._gaps: defaultdict[str, Gaps] = defaultdict(Gaps)
+        self._last: Entry | None = None
+        self._generator_displaced = False
+        self._warm_ids = count(-1, -1)
+
+    @property
+    def models(self) -> dict[str, Model]:
+        return self.residency.models
+
+    def handle(self, event: events.Event, now_s: float) -> list[Action]:
+        self.wake_at_s, self.lingering = math.inf, False
+        return [
+            *self._record(event, now_s),
+            *self._end_stalls(now_s),
+            *self._release(now_s),
+            *self._advance(now_s),
+        ]
+
+    def claims(self, now_s: float) -> list[Claim]:
+        return [self._claim(lane, now_s) for lane in self.queue.lanes()]
+
+    def obstacle(self, task: Task, now_s: float) -> Why | None:
+        """Why a task that is optional, such as asking the judge, should not be queued now."""
+        model = self.models[task.model]
+        if self.residency.gauge.stage is Stage.HOLD:
+            return self.residency.gauge.why()
+        return self.residency.shortage(model, now_s) or self.refusal(task, now_s)
+
+    def refusal(self, task: Task, now_s: float) -> Why | None:
+        """Why a task would be refused on arrival."""
+        model = self.models[task.model]
+        running = (self.running.entry, now_s - self.running.started_s) if self.running else None
+        return self.residency.never_fits(model, now_s) or forecast.too_late(
+            task, self.queue, running, self.residency, now_s
+        )
+
+    def _record(self, event: events.Event, now_s: float) -> Iterator[Action]:
+        match event:
+            case events.Described():
+                self.residency.describe(event)
+            case events.Arrived(task):
+                yield from self._admit(task, now_s)
+            case events.Wanted(model, priority):
+                self._want(model, priority, now_s)
+            case events.Cancelled(task_id):
+                yield from self._cancel(task_id)
+            case events.Progressed(task_id, usage) if running := self._running(task_id):
+                running.progressed_s, running.entry.usage = now_s, usage
+                busy = self.models[running.entry.task.model]
+                yield from self.residency.progressed(busy, usage, now_s)
+            case events.Paused(task_id) if (running := self._running(task_id)) and (
+                not running.cancelled  # then a Finished follows
+            ):
+                self._vacate(running, now_s)
+                self.queue.add(running.entry)
+            case events.Finished(task_id):
+                self._finish(task_id, now_s)
+            case events.Loaded(model, seconds):
+                self.residency.loaded(self.models[model], seconds, now_s)
+            case events.LoadFailed(model, lasting):
+                yield from self._fail_load(self.models[model], lasting, now_s)
+            case events.Unloaded(name, seconds):
+                self.models[name].costs = self.models[name].costs.after_unload(seconds)
+                self.residency.gone(self.models[name], now_s)
+            case events.Lost(name) if self.models[name].state is State.RESIDENT:
+                yield from self._fail_started(name, Why(Reason.LOST))
+                self.residency.gone(self.models[name], now_s)
+            case events.Sampled(sample):
+                computing = self.running.entry.task.model if self.running else None
+                for action in self.residency.observe(sample, computing, now_s):
+                    if isinstance(action, Unload):
+                        yield from self._fail_started(action.model, action.why)
+                    yield action
+
+    def _running(self, task_id: int) -> Running | None:
+        return self.running if self.running and self.running.entry.task.id == task_id else None
+
+    def _admit(self, task: Task, now_s: float) -> Iterator[Action]:
+        self._gaps[task.model].request_came(now_s)
+        if why := self.refusal(task, now_s):
+            yield Fail(task, why)
+            if why.reason is Reason.DEADLINE:
+                self._want(task.model, task.priority, now_s)
+        else:
+            self.queue.add(Entry(task, now_s))
+
+    def _want(self, model: str, priority: Priority, now_s: float) -> None:
+        if self.models[model].state is State.ABSENT and not self.queue.lanes(model):
+            task = Task(next(self._warm_ids), "", model, priority)
+            self.queue.add(Entry(task, now_s, warms_only=True))
+
+    def _cancel(self, task_id: int) -> Iterator[Action]:
+        if running := self._running(task_id):
+            running.pausable, running.cancelled = False, True
+            yield Stop(running.entry.task, Why(Reason.CANCELLED))
+        elif (entry := self.queue.remove(task_id)) and entry.started:
+            yield Stop(entry.task, Why(Reason.CANCELLED))
+
+    def _finish(self, task_id: int, now_s: float) -> None:
+        running = self._running(task_id)
+        if running is None:
+            return
+        self._vacate(running, now_s)
+        self._last = entry = running.entry
+        model = entry.task.model
+        self.residency.served(self.models[model], entry.usage, now_s)
+        for other, gaps in self._gaps.items():
+            if other != model:
+                gaps.another_model_answered()
+        if not self.queue.lanes(model):
+            self._gaps[model].ran_empty(now_s)
+
+    def _vacate(self, running: Running, now_s: float) -> None:
+        self.running = None
+        self.queue.lane(running.entry.task).served_s = now_s
+
+    def _fail_load(self, model: Model, lasting: bool, now_s: float) -> Iterator[Action]:
+        if model.state is not State.LOADING:
+            return
+        self.residency.gone(model, now_s)
+        waiting = [entry for entry in self.queue if entry.task.model == model.name]
+        waiting.sort(key=lambda entry: (entry.task.priority.rank, entry.arrived_s))
+        yield from self._fail(waiting if lasting else waiting[:1], Why(Reason.LOAD_FAILED))
+
+    def _fail(self, entries: list[Entry], why: Why) -> Iterator[Action]:
+        for entry in entries:
+            self.queue.remove(entry.task.id)
+            if not entry.warms_only:
+                yield Fail(entry.task, why)
+
+    def _fail_started(self, model: str, why: Why) -> Iterator[Action]:
+        """What has been computed lives in the worker, and goes with it."""
+        if self.running and self.running.entry.task.model == model:
+            running, self.running = self.running, None
+            if not running.cancelled:
+                yield Fail(running.entry.task, why)
+        yield from self._fail(self.queue.paused(model), why)
+
+    def _end_stalls(self, now_s: float) -> Iterator[Action]:
+        limit_s, changing = self.policy.stall_s, self.residency.changing
+        if self.running:
+            model = self.models[self.running.entry.task.model]
+            condemned_s = model.stay.must_leave_since_s
+            since_s = min(self.running.progressed_s, now_s if condemned_s is None else condemned_s)
+        elif changing and changing.state is State.LOADING:
+            model, since_s = changing, changing.active_at_s
+        else:
+            return
+        if not self._has_come(since_s + limit_s, now_s):
+            return
+        why = Why(Reason.STALLED, stalled_s=now_s - since_s, limit_s=limit_s)
+        if model.state is State.LOADING:
+            yield from self._fail([lane.head for lane in self.queue.lanes(model.name)], why)
+        yield from self._fail_started(model.name, why)
+        yield self.residency.unload(model, why, now_s)
+
+    def _release(self, now_s: float) -> Iterator[Action]:
+        claims = self.claims(now_s)
+        awaited = {claim.lane.model for claim in claims if claim.held is None}
+        if not any(claim.lane.model == self._target for claim in claims):
+            self._target = None
+        in_use = {entry.task.model for entry in self.queue.paused()}
+        if self.running:
+            in_use.add(self.running.entry.task.model)
+        if self._target and self.models[self._target].stay.must_leave is None:
+            in_use.add(self._target)
+        yield from self.residency.releases(in_use, awaited, now_s)
+        for model in self.residency.residents:
+            self._has_come(model.active_at_s + model.idle_unload_s, now_s)
+
+    def _advance(self, now_s: float) -> Iterator[Action]:
+        while self.residency.changing is None:
+            turn = self._next_turn(now_s)
+            if self.running:
+                yield from self._pause_for(turn, self.running)
+                return
+            if turn is None:
+                self._return_generator(now_s)
+                if not any(claim.held is None for claim in self.claims(now_s)):
+                    return
+                continue
+            entry = turn.claim.lane.head
+            model = self.models[entry.task.model]
+            if why := self._hopeless(entry, model, now_s):
+                yield from self._fail([entry], why)
+            elif model.state is not State.RESIDENT:
+                if not self._should_linger(turn, model, now_s):
+                    yield self._switch(model, turn, now_s)
+                return
+            else:
+                self._target = None
+                self.queue.remove(entry.task.id)
+                if entry.warms_only:
+                    self._last = entry
+                    continue
+                entry.started = True
+                self.running = Running(
+                    entry, now_s, now_s, turn.why.reason is not Reason.BOUND_REACHED
+                )
+                self._has_come(now_s + self.policy.stall_s, now_s)
+                yield Start(entry.task, turn.why)
+
+    def _next_turn(self, now_s: float) -> Turn | None:
+        claims = self.claims(now_s)
+        for claim in claims:
+            self._has_come(claim.latest_start_s, now_s)
+        if committed := [claim for claim in claims if claim.lane.model == self._target]:
+            first = min(committed, key=ordering.standing)
+            if self.models[first.lane.model].thrashed is None:
+                turn = ordering.next_turn(committed, now_s)
+                return turn or Turn(first, Why(Reason.FIRST_IN_LINE))
+        turn = ordering.next_turn(claims, now_s)
+        if turn and turn.claim.switch_s:
+            # A paused task pins its model, so it has to end before anything can load.
+            paused = [claim for claim in claims if claim.lane.head.started]
+            if paused:
+                return Turn(min(paused, key=ordering.standing), Why(Reason.PAUSED))
+        return turn
+
+    def _claim(self, lane: Lane, now_s: float) -> Claim:
+        model = self.models[lane.model]
+        held = self.residency.shortage(model, now_s)
+        gauge = self.residency.gauge
+        if lane.priority is Priority.BACKGROUND and gauge.stage is Stage.HOLD:
+            held = held or (None if lane.head.started else gauge.why())
+        return Claim(
+            lane,
+            self.residency.switch_s(model, now_s),
+            model.costs.run_s(lane.head.task),
+            ordering.bound_s(self.policy, lane, model.costs.expected_load_s),
+            held,
+        )
+
+    def _hopeless(self, entry: Entry, model: Model, now_s: float) -> Why | None:
+        if model.state is not State.RESIDENT:
+            return self.residency.never_fits(model, now_s) or self.residency.shortage(model, now_s)
+        return None if entry.started else forecast.too_late_to_start(entry.task, model, now_s)
+
+    def _pause_for(self, turn: Turn | None, running: Running) -> Iterator[Action]:
+        if turn is None or turn.claim.switch_s or not running.pausable:
+            return
+        task = running.entry.task
+        if turn.why.reason is not Reason.PAUSED and forecast.can_interrupt(
+            turn.claim.lane.priority, task, self.models[task.model]
+        ):
+            running.pausable = False
+            yield Pause(task, Why(Reason.URGENT))
+
+    def _should_linger(self, turn: Turn, model: Model, now_s: float) -> bool:
+        last, claim = self._last, turn.claim
+        if last is None or self._target or turn.why.reason is not Reason.FIRST_IN_LINE:
+            return False
+        idle = self.models[last.task.model]
+        if idle.state is not State.RESIDENT or not self.residency.eviction(model, now_s):
+            return False
+        advantage = claim.lane.priority.rank - last.task.priority.rank
+        round_trip_s = claim.switch_s + idle.costs.expected_load_s
+        if last.warms_only:  # give the caller that it was loaded for a chance to come back
+            wait_s = round_trip_s if advantage > 0 else 0
+        elif advantage < 0:
+            wait_s = 0
+        else:
+            waiters = 1 if advantage else len(self.queue)
+            wait_s = self._gaps[idle.name].worth_waiting_s(round_trip_s, waiters)
+        until_s = min(idle.active_at_s + wait_s, claim.deadline_start_s)
+        self.lingering = not self._has_come(until_s, now_s)
+        return self.lingering
+
+    def _switch(self, model: Model, turn: Turn, now_s: float) -> Action:
+        self._target = model.name
+        entry = turn.claim.lane.head
+        why = turn.why
+        if entry.warms_only:
+            why = Why(Reason.WANTED)
+        action = self.residency.step_towards(model, why, now_s)
+        if action.model == self.policy.generator:
+            served = self.models[action.model].stay.served
+            self._generator_displaced = isinstance(action, Unload) and served
+        self._has_come(now_s + self.policy.stall_s, now_s)
+        return action
+
+    def _return_generator(self, now_s: float) -> None:
+        """Undo a switch once the seat has gone quiet, unless the last return was for nothing."""
+        if not self._generator_displaced or self.residency.gauge.stage is not Stage.CALM:
+            return
+        assert self.policy.generator is not None
+        generator = self.models[self.policy.generator]
+        quiet_since_s = max(model.active_at_s for model in self.models.values())
+        round_trip_s = ROUND_TRIP_IN_SWITCHES * self.residency.switch_s(generator, now_s)
+        if self._has_come(quiet_since_s + max(round_trip_s, SHORTEST_IDLE_RETURN_S), now_s):
+            self._generator_displaced = False
+            self._want(generator.name, Priority.BACKGROUND, now_s)
+
+    def _has_come(self, moment_s: float, now_s: float) -> bool:
+        """If the moment is still ahead, asks to be woken for it."""
+        if moment_s > now_s:
+            self.wake_at_s = min(self.wake_at_s, moment_s)
+        return moment_s <= now_s

@@ -1,0 +1,58 @@
+"""What the core queues. A task is one call to one model; the core never sees its text."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Priority(StrEnum):
+    INTERACTIVE = "interactive"
+    NORMAL = "normal"
+    BACKGROUND = "background"
+
+    @property
+    def rank(self) -> int:
+        """Lower goes first."""
+        return _RANKS[self]
+
+
+_RANKS = {priority: rank for rank, priority in enumerate(Priority)}
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    id: int
+    job: str
+    model: str
+    priority: Priority = Priority.NORMAL
+    deadline_at_s: float = math.inf
+    prompt_tokens: int = 0  # estimated, less the prefix that is expected to be reused
+    output_tokens: int = 0  # the cap on a generation; 0 for a read
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What a task has computed so far."""
+
+    evaluated_tokens: int = 0
+    reused_tokens: int = 0
+    prefill_s: float = 0
+    output_tokens: int = 0
+    decode_s: float = 0
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.evaluated_tokens + self.reused_tokens
+
+    @property
+    def compute_s(self) -> float:
+        return self.prefill_s + self.decode_s
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.evaluated_tokens + other.evaluated_tokens,
+            self.reused_tokens + other.reused_tokens,
+            self.prefill_s + other.prefill_s,
+            self.output_tokens + other.output_tokens,
+            self.decode_s + other.decode_s,
+        )
