@@ -1,0 +1,64 @@
+"""From the options' probabilities to what a caller is told."""
+
+import math
+from dataclasses import dataclass
+
+from scheduler.judging.questions import Choice, Noul, Question
+
+# With less than this on the labels, the model was about to say something else altogether.
+LEAST_TRUSTED_MASS = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    question: Question
+    probabilities: tuple[float, ...]  # in the order of the question's options
+    label_mass: float
+
+    @property
+    def likeliest(self) -> int:
+        return self.probabilities.index(max(self.probabilities))
+
+    @property
+    def score(self) -> float:
+        return sum(level * share for level, share in enumerate(self.probabilities))
+
+    @property
+    def confidence(self) -> float:
+        count, mode = len(self.probabilities), self.likeliest
+        if count == 1:
+            return 1
+        if isinstance(self.question, Choice):
+            return (self.probabilities[mode] - 1 / count) / (1 - 1 / count)
+        spread = sum(share * abs(level - mode) for level, share in enumerate(self.probabilities))
+        even_spread = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
+        return max(0, 1 - spread / even_spread)
+
+    def tested(self, at_least: int | None) -> float:
+        """The probability that a threshold applies to."""
+        if isinstance(self.question, Noul):
+            return self.probabilities[0]
+        if isinstance(self.question, Choice):
+            return max(self.probabilities)
+        return sum(self.probabilities[-1 if at_least is None else at_least :])
+
+    def margin_log_odds(
+        self, threshold: float | None, default_threshold: float, at_least: int | None
+    ) -> float:
+        """How far the verdict is from turning: from the threshold, or from the runner-up."""
+        if len(self.probabilities) == 1:
+            return math.inf
+        margins = []
+        if isinstance(self.question, Choice):
+            second, first = sorted(self.probabilities)[-2:]
+            margins.append(_log_odds(first / (first + second)))
+        elif threshold is None:
+            threshold = default_threshold
+        if threshold is not None:
+            margins.append(abs(_log_odds(self.tested(at_least)) - _log_odds(threshold)))
+        return min(margins)
+
+
+def _log_odds(probability: float) -> float:
+    probability = min(max(probability, 1e-12), 1 - 1e-12)
+    return math.log(probability / (1 - probability))

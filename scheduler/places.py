@@ -1,0 +1,43 @@
+"""Where hotseat's files are. Clients use this alone, as checking all settings is slow to import."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from scheduler.errors import Fault, HotseatError
+
+
+def default_state_dir() -> Path:
+    return platformdirs.user_state_path("hotseat")
+
+
+def default_socket() -> Path:
+    """Not a temporary folder, which macOS cleans, nor one that exists only in a login session."""
+    return default_state_dir() / "hotseat.sock"
+
+
+def read_config(config: Path | None) -> tuple[Path, dict[str, Any]]:
+    """The settings file's place and contents. Only the default file may be missing."""
+    chosen = config or os.environ.get("HOTSEAT_CONFIG")
+    path = Path(chosen or platformdirs.user_config_path("hotseat") / "config.toml")
+    path = path.expanduser().absolute()
+    if not chosen and not path.exists():
+        return path, {}
+    try:
+        return path, tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise HotseatError(Fault.BAD_SETTINGS, f"Cannot read {path}: {error}") from None
+
+
+def beside(config: Path, path: Path | str) -> Path:
+    """A relative path starts at the settings file, as a service has no working folder."""
+    return config.parent / Path(path).expanduser()
+
+
+def find_socket(config: Path | None = None) -> Path:
+    path, values = read_config(config)
+    socket = os.environ.get("HOTSEAT_SOCKET") or values.get("socket")
+    return beside(path, str(socket)) if socket else default_socket()

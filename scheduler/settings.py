@@ -1,0 +1,226 @@
+"""Settings: a TOML file, overridden by HOTSEAT_* variables."""
+
+import difflib
+import ipaddress
+import math
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pytimeparse2
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from scheduler import places
+from scheduler.core.policy import WAIT_BOUNDS_S, Policy
+from scheduler.core.tasks import Priority
+from scheduler.errors import Fault, HotseatError
+from scheduler.judging.formats import FORMATS
+from scheduler.units import GIB, MIB
+
+AUTO_NAMES = ("auto", "jev-latest")
+
+
+def _seconds(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if value.strip().lower() == "never":
+        return math.inf
+    seconds = pytimeparse2.parse(value)
+    if seconds is None:
+        raise ValueError(f'{value!r} is not a duration such as "90s", "30m", "2h" or "never"')
+    return seconds
+
+
+def _has_unit(size_bytes: int) -> int:
+    if size_bytes < MIB // 2:
+        raise ValueError(f'{size_bytes} bytes is too little; give a unit, as in "10GiB"')
+    return size_bytes
+
+
+def _lower(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+Size = Annotated[ByteSize, AfterValidator(_has_unit)]
+AnyCase = BeforeValidator(_lower)
+
+
+def _nearest(word: str, known: list[str]) -> str:
+    return difflib.get_close_matches(word.lower(), known, n=1, cutoff=0)[0]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _know_every_key(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                nearest = _nearest(key, list(cls.model_fields))
+                raise ValueError(f"unknown key {key!r}; the nearest known one is {nearest!r}")
+        return values
+
+
+class ModelSettings(Table):
+    engine: Annotated[Literal["llama.cpp"], AnyCase] = "llama.cpp"
+    source: str
+    context: int = Field(4096, ge=256, le=1 << 20)
+    prompt: Annotated[str, AnyCase] = "chat"
+    idle_unload: Seconds = 30 * 60
+    footprint: Size | None = None
+    threads: int | None = Field(None, ge=1, le=512)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _engine_exists(cls, values: Any) -> Any:
+        if isinstance(values, dict) and _lower(values.get("engine")) == "ollama":
+            raise ValueError('this version has no Ollama engine; use engine = "llama.cpp"')
+        return values
+
+    @field_validator("prompt")
+    @classmethod
+    def _format_exists(cls, name: str) -> str:
+        if name not in FORMATS:
+            raise ValueError(f"unknown prompt format {name!r}; there are {', '.join(FORMATS)}")
+        return name
+
+    @field_validator("source")
+    @classmethod
+    def _names_a_file(cls, source: str) -> str:
+        if source.startswith("hf:") and source.count("/") < 2:
+            raise ValueError("write a Hugging Face source as hf:OWNER/REPOSITORY/FILE.gguf")
+        return source
+
+
+class MemorySettings(Table):
+    residency: Annotated[Literal["auto", "one"], AnyCase] = "auto"
+    budget: Size | None = None
+    reserve: Size | None = None
+
+
+class SnapshotSettings(Table):
+    enabled: bool = True
+    size: Size = ByteSize(4 * GIB)
+    expire: Seconds = 7 * 24 * 3600
+
+
+class LimitSettings(Table):
+    queue: int = Field(20_000, ge=1)
+    stall: Seconds = 120
+    wait_interactive: Seconds = WAIT_BOUNDS_S[Priority.INTERACTIVE]
+    wait_normal: Seconds = WAIT_BOUNDS_S[Priority.NORMAL]
+    wait_background: Seconds = WAIT_BOUNDS_S[Priority.BACKGROUND]
+    keep_results: Seconds = 30 * 24 * 3600
+
+
+class Settings(BaseSettings, Table):
+    model_config = SettingsConfigDict(env_prefix="HOTSEAT_", env_nested_delimiter="__")
+
+    socket: Path = Field(default_factory=places.default_socket)
+    state_dir: Path = Field(default_factory=places.default_state_dir)
+    listen: str | None = None
+    models: dict[str, ModelSettings] = {}
+    generator: str | None = None
+    judge: str | None = None
+    memory: MemorySettings = MemorySettings()
+    snapshots: SnapshotSettings = SnapshotSettings()
+    limits: LimitSettings = LimitSettings()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @field_validator("listen")
+    @classmethod
+    def _is_loopback(cls, listen: str | None) -> str | None:
+        if listen is not None:
+            host, port = split_address(listen)
+            if not ipaddress.ip_address(host).is_loopback or not 0 < port < 65536:
+                raise ValueError('must be a loopback address and port, such as "127.0.0.1:11435"')
+        return listen
+
+    @field_validator("generator", "judge")
+    @classmethod
+    def _is_a_model(cls, name: str | None, info: ValidationInfo) -> str | None:
+        models = info.data.get("models")
+        if name is not None and models is not None and name not in models:
+            hint = f"; the nearest is {_nearest(name, list(models))!r}" if models else ""
+            raise ValueError(f"there is no [models.{name}] table{hint}")
+        return name
+
+    @model_validator(mode="after")
+    def _names_are_free(self) -> Self:
+        if taken := set(AUTO_NAMES) & set(self.models):
+            raise ValueError(f"a model cannot be called {taken.pop()!r}: that name means routing")
+        return self
+
+    def policy(self) -> Policy:
+        limits = self.limits
+        return Policy(
+            generator=self.generator,
+            one_resident=self.memory.residency == "one",
+            budget_bytes=self.memory.budget,
+            reserve_bytes=self.memory.reserve,
+            wait_bounds_s={priority: getattr(limits, f"wait_{priority}") for priority in Priority},
+            stall_s=limits.stall,
+        )
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal():
+        raise ValueError('must be an address and a port, such as "127.0.0.1:11435"')
+    return ("127.0.0.1" if host == "localhost" else host.strip("[]")), int(port)
+
+
+def load_settings(config: Path | None = None) -> Settings:
+    path, values = places.read_config(config)
+    _check_variables()
+    try:
+        settings = Settings(**values)
+    except ValidationError as error:
+        faults = (
+            f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
+            for fault in error.errors()
+        )
+        listed = "".join(f"\n  {fault.removeprefix(': ')}" for fault in faults)
+        raise HotseatError(Fault.BAD_SETTINGS, f"Bad settings in {path}:{listed}") from None
+    except ValueError as error:  # a variable that should hold JSON
+        raise HotseatError(Fault.BAD_SETTINGS, f"Bad HOTSEAT_* variable: {error}") from None
+    settings.socket = places.beside(path, settings.socket)
+    settings.state_dir = places.beside(path, settings.state_dir)
+    for model in settings.models.values():
+        if not model.source.startswith("hf:"):
+            model.source = str(places.beside(path, model.source))
+    return settings
+
+
+def _check_variables() -> None:
+    known = [f"hotseat_{name}" for name in (*Settings.model_fields, "config")]
+    for variable in os.environ:
+        name = variable.lower().partition("__")[0]
+        if name.startswith("hotseat_") and name not in known:
+            nearest = _nearest(name, known).upper()
+            message = f"Unknown variable {variable}; the nearest known one is {nearest}."
+            raise HotseatError(Fault.BAD_SETTINGS, message)
