@@ -1,0 +1,44 @@
+"""A worker's end of the pipe to the daemon."""
+
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from scheduler.engines.llamacpp.messages import LENGTH, Command, Report, frame
+
+
+class Channel:
+    def __init__(self) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the daemon, which ends us
+        os.umask(0o077)
+        with suppress(OSError):  # if Linux must kill something, let it be a worker
+            Path("/proc/self/oom_score_adj").write_text("500")
+        # Libraries that print must not write into the reports.
+        self._reports = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
+        self._commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
+        threading.Thread(target=self._read, daemon=True).start()
+
+    def receive(self, timeout_s: float | None) -> Command | None:
+        try:
+            return self._commands.get(timeout=timeout_s)
+        except queue.Empty:
+            return None
+
+    def send(self, call_id: int, report: Report) -> None:
+        self._reports.write(frame((call_id, report)))
+        self._reports.flush()
+
+    def _read(self) -> None:
+        """Exits when the pipe closes, even mid-load, so that no worker outlives its daemon."""
+        commands = sys.stdin.buffer
+        try:
+            while header := commands.read(LENGTH.size):
+                self._commands.put(pickle.loads(commands.read(LENGTH.unpack(header)[0])))
+        finally:
+            os._exit(0)  # skips Metal's destructors, which abort on live buffers

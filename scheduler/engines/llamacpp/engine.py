@@ -1,0 +1,164 @@
+"""One model in llama.cpp. Loading starts a worker; unloading is that worker's end."""
+
+import asyncio
+import time
+from array import array
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from scheduler.engines.llamacpp import messages
+from scheduler.engines.llamacpp.messages import NO_CALL, Report
+from scheduler.engines.llamacpp.process import Worker, Workers
+from scheduler.engines.llamacpp.snapshots import SnapshotFolder
+from scheduler.engines.protocol import Call, CallEvent, Done, Traits, Weights
+from scheduler.errors import Fault, HotseatError
+from scheduler.memory.sample import Footprint
+from scheduler.memory.sensor import Sensor
+from scheduler.settings import ModelSettings
+
+
+class LlamaCppEngine:
+    traits = Traits(most_labels=255, can_pause=True, reuses_prefixes=True)
+
+    def __init__(
+        self,
+        name: str,
+        settings: ModelSettings,
+        workers: Workers,
+        snapshots: SnapshotFolder,
+        sensor: Sensor,
+    ) -> None:
+        self._name = name
+        self._settings = settings
+        self._workers = workers
+        self._snapshots = snapshots
+        self._sensor = sensor
+        self._preparing: asyncio.Task[Weights] | None = None
+        self._download: messages.Downloading | None = None
+        self._file: messages.Inspected | None = None
+        self._weights: Weights | None = None
+        self._opened: messages.Opened | None = None
+        self._worker: Worker | None = None
+        self._recent: dict[str, array[int]] = {}
+
+    async def prepare(self) -> Weights:
+        if self._weights and self._file and self._weights.identity == self._identity(self._file):
+            return self._weights
+        if self._preparing is None or self._preparing.done():
+            self._preparing = asyncio.create_task(self._inspect())
+            # Whoever asked may have gone by the time that it fails.
+            self._preparing.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return await asyncio.shield(self._preparing)
+
+    async def load(self, on_lost: Callable[[HotseatError], None]) -> float:
+        assert self._file and self._weights
+        started_s = time.monotonic()
+        self._worker = worker = await self._workers.take()
+        command = messages.Open(
+            self._file.path,
+            self._weights.identity,
+            self._settings.context,
+            self._settings.threads,
+            self._snapshots,
+            self._recent,
+        )
+        opened = await anext(worker.ask(NO_CALL, command))
+        assert isinstance(opened, messages.Opened)
+        self._opened, worker.on_death = opened, on_lost
+        return time.monotonic() - started_s - opened.check_s
+
+    async def unload(self) -> None:
+        if worker := self._worker:
+            await worker.end()
+            self._worker = None
+
+    def footprint(self) -> Footprint | None:
+        if self._pid is None or self._file is None:
+            return None
+        return self._sensor.footprint(self._pid, self._file.weights_bytes)
+
+    def run(self, call: Call) -> AsyncIterator[CallEvent]:
+        assert self._worker
+        return self._follow(self._worker, call.id, self._worker.ask(call.id, call))
+
+    def pause(self, call_id: int) -> None:
+        self._send(messages.Pause(call_id))
+
+    def resume(self, call_id: int) -> None:
+        self._send(messages.Resume(call_id))
+
+    def stop(self, call_id: int) -> None:
+        self._send(messages.Stop(call_id))
+
+    def status(self) -> dict[str, Any]:
+        snapshots = "on" if self._snapshots.size_bytes else "off"
+        if self._opened and not self._opened.restores_match:
+            snapshots = "off: a restored prefix did not match a cold run"
+        download = self._download
+        return {
+            "pid": self._pid,
+            "device": self._opened and self._opened.device,
+            "snapshots": snapshots,
+            "download": download
+            and {"done_bytes": download.done_bytes, "total_bytes": download.total_bytes},
+        }
+
+    @property
+    def _pid(self) -> int | None:
+        return self._worker.pid if self._worker and not self._worker.listening.done() else None
+
+    def _send(self, command: messages.Command) -> None:
+        if self._worker:
+            self._worker.send(command)
+
+    async def _follow(
+        self, worker: Worker, call_id: int, reports: AsyncIterator[Report]
+    ) -> AsyncIterator[CallEvent]:
+        try:
+            async for report in reports:
+                if isinstance(report, messages.Seen):
+                    messages.remember(self._recent, report)
+                    continue
+                assert isinstance(report, CallEvent)
+                yield report
+                if isinstance(report, Done):
+                    return
+        finally:
+            worker.forget(call_id)
+
+    async def _inspect(self) -> Weights:
+        command = messages.Inspect(self._settings.source, self._settings.context)
+        worker = await self._workers.start()
+        try:
+            reports = worker.ask(NO_CALL, command)
+            while isinstance(report := await anext(reports), messages.Downloading):
+                self._download = report
+        except HotseatError as error:  # a damaged header can also crash the library
+            raise HotseatError(Fault.BAD_MODEL_FILE, f"Model {self._name}: {error}") from None
+        finally:
+            self._download = None
+            await worker.end()
+        assert isinstance(report, messages.Inspected)
+        self._file, self._recent = report, {}
+        self._weights = Weights(
+            self._identity(report),
+            estimate_bytes=report.weights_bytes + report.cache_bytes + report.other_bytes,
+            working_bytes=2 * report.cache_bytes,
+        )
+        return self._weights
+
+    def _identity(self, file: messages.Inspected) -> str:
+        """Everything that a snapshot or a cost depends on. Hashing the weights takes too long."""
+        facts = (_stamp(file.path), file.build, self._settings.context)
+        return xxhash.xxh3_64_hexdigest(repr(facts).encode())
+
+
+def _stamp(path: Path) -> tuple[int, ...]:
+    try:
+        stat = path.stat()
+    except OSError:
+        return ()
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

@@ -1,0 +1,3 @@
+from scheduler.engines.llamacpp.worker.loop import main
+
+main()

@@ -1,0 +1,168 @@
+"""A model and its context, on llama.cpp's C API. One sequence, with explicit positions."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import llama_cpp as api
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from scheduler.engines.llamacpp.worker.vocabulary import Vocabulary
+from scheduler.errors import Fault, HotseatError
+
+Logits = NDArray[np.float32]
+
+# A step is the longest that a pause or a cancel waits. A GPU needs more tokens to be kept busy.
+CPU_STEP_TOKENS = 32
+GPU_STEP_TOKENS = 128
+SEQUENCE = 0
+GGML_LOG_LEVEL_ERROR = 4
+
+log: list[tuple[int, bytes]] = []
+"""What the library has said since the load began."""
+
+
+@api.llama_log_callback  # type: ignore[untyped-decorator]
+def _note(level: int, text: bytes, _: object) -> None:
+    log.append((level, text))
+
+
+api.llama_log_set(_note, ctypes.c_void_p(0))
+api.llama_backend_init()
+
+
+def build() -> str:
+    """The library and the processor features that it computes with."""
+    return f"{api.__version__} {api.llama_print_system_info().decode()}"
+
+
+class Llama:
+    def __init__(
+        self, path: Path, context: int, threads: int | None = None, *, dry_run: bool = False
+    ) -> None:
+        """A dry run reads the header and plans the buffers, but allocates nothing."""
+        log.clear()
+        self.on_gpu = bool(api.llama_supports_gpu_offload())
+        self.device = "gpu" if self.on_gpu else "cpu"
+        self.context_tokens = context
+        self.step_tokens = GPU_STEP_TOKENS if self.on_gpu else CPU_STEP_TOKENS
+        model = _load_weights(path, dry_run)
+        self._context = self._open_context(model, path, threads)
+        self._memory = api.llama_get_memory(self._context)
+        if not self._memory or api.llama_model_has_encoder(model):
+            raise HotseatError(Fault.BAD_MODEL_FILE, f"{path} is not a model that generates text.")
+        self.vocabulary = Vocabulary(model)
+        self.weights_bytes = api.llama_model_size(model)
+        self.window_tokens = api.llama_model_n_swa(model)
+        # Cutting back a sliding window reports success, and then gives wrong answers.
+        self.can_rewind = not (
+            self.window_tokens
+            or api.llama_model_is_recurrent(model)
+            or api.llama_model_is_hybrid(model)
+        )
+        self._batch = api.llama_batch_init(self.step_tokens, 0, 1)
+        for index in range(self.step_tokens):
+            self._batch.n_seq_id[index], self._batch.seq_id[index][0] = 1, SEQUENCE
+
+    def _open_context(
+        self, model: api.llama_model_p, path: Path, threads: int | None
+    ) -> api.llama_context_p:
+        params = api.llama_context_default_params()
+        params.n_ctx = self.context_tokens
+        params.n_batch = params.n_ubatch = self.step_tokens
+        params.n_seq_max = params.n_outputs_max = 1
+        params.n_threads = params.n_threads_batch = threads or _cores()
+        params.pooling_type = api.LLAMA_POOLING_TYPE_NONE
+        params.swa_full = False
+        if not self.on_gpu:  # on a CPU it makes a result depend on where its prefill was split
+            params.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        context = api.llama_init_from_model(model, params)
+        if not context:
+            raise _failure(f"cannot give {path} a context of {self.context_tokens} tokens")
+        return context
+
+    def decode(self, tokens: Sequence[int], position: int, *, want_logits: bool) -> None:
+        batch = self._batch
+        batch.n_tokens = len(tokens)
+        for index, token in enumerate(tokens):
+            batch.token[index], batch.pos[index], batch.logits[index] = token, position + index, 0
+        batch.logits[len(tokens) - 1] = want_logits
+        if code := api.llama_decode(self._context, batch):
+            raise RuntimeError(f"llama_decode returned {code}")
+        api.llama_synchronize(self._context)
+        log.clear()
+
+    def logits(self) -> Logits:
+        """A view of the last decode's, valid until the next."""
+        pointer = api.llama_get_logits_ith(self._context, -1)
+        return np.ctypeslib.as_array(pointer, (self.vocabulary.size,))
+
+    def sample(self, sampler: api.llama_sampler_p) -> int:
+        return api.llama_sampler_sample(sampler, self._context, -1)
+
+    def clear(self) -> None:
+        api.llama_memory_clear(self._memory, False)
+
+    def rewind(self, length: int) -> None:
+        if not api.llama_memory_seq_rm(self._memory, SEQUENCE, length, -1):
+            raise RuntimeError("llama_memory_seq_rm failed")
+
+    def state_bytes(self) -> int:
+        return api.llama_state_seq_get_size(self._context, SEQUENCE)
+
+    def copy_state(self) -> ctypes.Array[ctypes.c_uint8]:
+        state = (ctypes.c_uint8 * self.state_bytes())()
+        api.llama_state_seq_get_data(self._context, state, len(state), SEQUENCE)
+        return state
+
+    def set_state(self, state: ctypes.Array[ctypes.c_uint8]) -> None:
+        self.clear()
+        if not api.llama_state_seq_set_data(self._context, state, len(state), SEQUENCE):
+            raise RuntimeError("llama_state_seq_set_data failed")
+
+    def save_file(self, path: Path) -> bool:
+        no_tokens = (api.llama_token * 0)()
+        written = api.llama_state_seq_save_file(self._context, bytes(path), SEQUENCE, no_tokens, 0)
+        return written > 0 and path.stat().st_size == written
+
+    def load_file(self, path: Path, length: int) -> bool:
+        """True only if the cache then really holds that many tokens."""
+        self.clear()
+        no_tokens, count = (api.llama_token * 1)(), ctypes.c_size_t()
+        read = api.llama_state_seq_load_file(
+            self._context, bytes(path), SEQUENCE, no_tokens, 0, ctypes.byref(count)
+        )
+        return read > 0 and api.llama_memory_seq_pos_max(self._memory, SEQUENCE) == length - 1
+
+
+def _load_weights(path: Path, dry_run: bool) -> api.llama_model_p:
+    params = api.llama_model_default_params()
+    params.n_gpu_layers = -1
+    if dry_run:
+        params.no_alloc, params.load_mode = True, api.LLAMA_LOAD_MODE_NONE
+    model = api.llama_model_load_from_file(bytes(path), params)
+    if not model:
+        raise _failure(f"cannot load {path}, which is damaged or not a GGUF model that it knows")
+    return model
+
+
+def _failure(what: str) -> HotseatError:
+    errors = (text for level, text in log if level == GGML_LOG_LEVEL_ERROR)
+    first = next(errors, b"no reason given").decode(errors="replace").strip()
+    return HotseatError(Fault.BAD_MODEL_FILE, f"llama.cpp {what} ({first}).")
+
+
+def _cores() -> int:
+    physical = psutil.cpu_count(logical=False) or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else physical
+    return min(physical, allowed)
+
+
+def log_softmax(logits: Logits) -> Logits:
+    shifted = logits - logits.max()
+    return shifted - np.log(np.exp(shifted).sum())

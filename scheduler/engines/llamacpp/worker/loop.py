@@ -1,0 +1,97 @@
+"""Runs one call at a time, and looks for a pause or a stop between its steps."""
+
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from scheduler.engines.llamacpp import messages
+from scheduler.engines.llamacpp.channel import Channel
+from scheduler.engines.llamacpp.messages import NO_CALL, Report
+from scheduler.engines.llamacpp.worker.calls import Caller
+from scheduler.engines.llamacpp.worker.checks import check_once
+from scheduler.engines.llamacpp.worker.header import inspect
+from scheduler.engines.llamacpp.worker.llama import Llama
+from scheduler.engines.llamacpp.worker.prefixes import Prefixes, Saved
+from scheduler.engines.llamacpp.worker.sequence import Sequence
+from scheduler.engines.protocol import Call, Done, Generate, Suspended
+from scheduler.errors import Fault, HotseatError
+
+IDLE_TIDY_S = 10
+
+
+@dataclass
+class Active:
+    call: Call
+    steps: Iterator[Report]
+
+
+def main() -> None:
+    channel = Channel()
+    try:
+        match channel.receive(None):
+            case messages.Inspect() as command:
+                report = inspect(command, lambda progress: channel.send(NO_CALL, progress))
+                channel.send(NO_CALL, report)
+            case messages.Open() as command:
+                Loop(channel, command).run()
+    except HotseatError as error:
+        channel.send(NO_CALL, error)
+    channel.receive(None)
+
+
+class Loop:
+    def __init__(self, channel: Channel, command: messages.Open) -> None:
+        self._channel = channel
+        llama = Llama(command.path, command.context, command.threads)
+        checking_s = time.monotonic()
+        verdict = check_once(llama, command.snapshots.path / f"{command.identity}.check")
+        check_s = time.monotonic() - checking_s
+        self._can_save = verdict.restores_match
+        self._prefixes = Prefixes(command.identity, command.snapshots, command.recent)
+        self._sequence = Sequence(llama, self._prefixes, verdict)
+        self._caller = Caller(llama, self._sequence, self._prefixes)
+        self._active: Active | None = None
+        self._paused: dict[int, tuple[Active, Saved]] = {}
+        channel.send(NO_CALL, messages.Opened(llama.device, verdict.restores_match, check_s))
+
+    def run(self) -> None:
+        while True:
+            if command := self._channel.receive(0 if self._active else IDLE_TIDY_S):
+                self._obey(command)
+            elif self._active:
+                self._step(self._active)
+            else:
+                self._prefixes.drop_old_holds()
+
+    def _obey(self, command: messages.Command) -> None:
+        active = self._active
+        match command:
+            case Call():
+                self._active = Active(command, self._caller.steps(command))
+            case messages.Pause(call_id) if active and active.call.id == call_id and self._can_save:
+                self._paused[call_id], self._active = (active, self._sequence.save()), None
+                self._channel.send(call_id, Suspended())
+            case messages.Resume(call_id):
+                self._active, saved = self._paused.pop(call_id)
+                self._sequence.restore(saved)
+            case messages.Stop(call_id) if active and active.call.id == call_id:
+                self._end(call_id, HotseatError(Fault.CANCELLED, "Cancelled."))
+                if not isinstance(active.call.work, Generate):
+                    self._sequence.hold(active.call.job)  # its client may well try again
+            case messages.Stop(call_id) if self._paused.pop(call_id, None):
+                self._channel.send(call_id, HotseatError(Fault.CANCELLED, "Cancelled."))
+
+    def _step(self, active: Active) -> None:
+        """Any other exception ends the worker: after a failed decode its state is unknown."""
+        try:
+            report = next(active.steps)
+        except HotseatError as error:
+            report = error
+        if isinstance(report, Done | HotseatError):
+            self._end(active.call.id, report)
+        else:
+            self._channel.send(active.call.id, report)
+
+    def _end(self, call_id: int, report: Report) -> None:
+        self._active = None
+        self._channel.send(call_id, report)

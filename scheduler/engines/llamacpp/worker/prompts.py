@@ -1,0 +1,106 @@
+"""Renders a prompt and tokenises it, so that users' text stays text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from llama_cpp.llama_chat_format import Jinja2ChatFormatter
+
+from scheduler.engines.llamacpp.worker.vocabulary import Vocabulary
+from scheduler.errors import Fault, HotseatError
+from scheduler.judging.prompt import Prompt, Segment
+
+# Marks that ride through the template. Lone surrogates cannot occur in valid Unicode text.
+SPLIT = "\ud800"  # tokenise the two sides apart
+BOUNDARY = "\ud801"
+
+
+@dataclass(frozen=True, slots=True)
+class Tokenized:
+    tokens: list[int]
+    boundaries: list[int]  # lengths of the prefixes that may recur, in order
+    system_tokens: int = 0  # the length of the prefix that is only a system prompt
+
+
+class Prompter:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+
+    def tokenize(self, prompt: Prompt) -> Tokenized:
+        contents = ["".join(map(self._marked, message.segments)) for message in prompt.messages]
+        text = self._render(prompt, contents) if prompt.templated else "".join(contents)
+        pieces = text.split(BOUNDARY)
+        tokens = self._tokens("".join(pieces), prompt.templated)
+        # A token can span a boundary, so the prefix is what both tokenisations agree on.
+        boundaries = [
+            common_length(tokens, self._tokens("".join(pieces[:count]), prompt.templated))
+            for count in range(1, len(pieces))
+        ]
+        # Some templates move the system prompt behind other messages, and then it does not count.
+        first = prompt.messages[0]
+        leads = first.role == "system" and BOUNDARY in contents[0]
+        if leads and len(contents) > 2:
+            leads = self._render(Prompt(prompt.messages[:2]), contents[:2]).startswith(pieces[0])
+        return Tokenized(tokens, boundaries, boundaries[0] if leads and boundaries else 0)
+
+    def _marked(self, segment: Segment) -> str:
+        text = segment.text if segment.frame else self._defused(segment.text)
+        if not segment.recurs or not text.strip():
+            return text
+        body = text.rstrip()  # the mark must not keep a template from trimming
+        return body + BOUNDARY + text[len(body) :]
+
+    def _defused(self, text: str) -> str:
+        """Splits whatever would be read as a control token. Ordinary text is left alone."""
+        vocabulary = self._vocabulary
+        while True:
+            tokens = {token for part in text.split(SPLIT) for token in vocabulary.tokenize(part)}
+            names = (vocabulary.text(token) for token in tokens if vocabulary.is_control(token))
+            starts = [
+                f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in names if name[1:]
+            ]
+            defused = re.sub("|".join(starts), rf"\g<0>{SPLIT}", text) if starts else text
+            if defused == text:
+                return text
+            text = defused
+
+    def _tokens(self, text: str, templated: bool) -> list[int]:
+        vocabulary = self._vocabulary
+        first, *others = text.split(SPLIT)
+        tokens = list(vocabulary.tokenize(first))
+        for part in others:
+            tokens += vocabulary.continuation(part)
+        if templated and vocabulary.adds_bos and tokens[:1] != [vocabulary.bos]:
+            tokens.insert(0, vocabulary.bos)
+        return tokens
+
+    def _render(self, prompt: Prompt, contents: list[str]) -> str:
+        if not self._vocabulary.chat_template:
+            message = "This model's file has no chat template. Use an instruction-tuned model."
+            raise HotseatError(Fault.BAD_MODEL_FILE, message)
+        messages = [
+            {"role": message.role, "content": content}
+            for message, content in zip(prompt.messages, contents, strict=True)
+        ]
+        try:
+            return self._formatter(messages=messages, enable_thinking=False).prompt  # type: ignore[arg-type]
+        except Exception as error:  # a template is a program, and can raise anything
+            message = f"The model's chat template refused these messages: {str(error)!a}"
+            raise HotseatError(Fault.INVALID_REQUEST, message) from None
+
+    @cached_property
+    def _formatter(self) -> Jinja2ChatFormatter:
+        vocabulary = self._vocabulary
+        return Jinja2ChatFormatter(
+            vocabulary.chat_template,
+            eos_token=vocabulary.text(vocabulary.eos),
+            bos_token=vocabulary.text(vocabulary.bos),
+        )
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(np.asarray(first)[:length] != np.asarray(second)[:length])
+    return int(differences[0]) if len(differences) else length

@@ -1,0 +1,134 @@
+"""The live sequence: brings it to a prompt's end with as little computing as is safe."""
+
+from bisect import bisect_right
+from collections import abc
+from itertools import pairwise
+
+from scheduler.engines.llamacpp.snapshots import Snapshot
+from scheduler.engines.llamacpp.worker.checks import Verdict
+from scheduler.engines.llamacpp.worker.llama import Llama
+from scheduler.engines.llamacpp.worker.prefixes import Prefixes, Saved, is_worth_writing
+from scheduler.engines.llamacpp.worker.prompts import Tokenized, common_length
+from scheduler.engines.protocol import Call
+
+RESTORE_COSTS_TOKENS = 8
+
+
+class Sequence:
+    def __init__(self, llama: Llama, prefixes: Prefixes, verdict: Verdict) -> None:
+        self._llama = llama
+        self._prefixes = prefixes
+        self._verdict = verdict
+        self._tokens: list[int] = []
+        self._reusable_tokens = 0  # computed just as a cold run of a longer prompt would have
+
+    def prefill(self, prompt: Tokenized, call: Call) -> abc.Iterator[tuple[int, int]]:
+        """Yields the tokens reused and evaluated after each step. The last leaves logits."""
+        tokens, prefixes = prompt.tokens, self._prefixes
+        cuts = self._cuts(prompt)
+        start, on_disk = self._reuse(tokens, cuts)
+        to_write = []
+        if self._verdict.restores_match:
+            for length in prefixes.recurring(prompt, call.job, on_disk):
+                length = _last_cut(cuts, length)
+                if length >= start and is_worth_writing(length, on_disk):
+                    to_write.append(on_disk := length)
+        to_hold = prompt.boundaries[-1:] if call.more_follow else []
+        if not call.more_follow:
+            prefixes.release(call.job)
+
+        fixed = sorted({start, *to_write, *to_hold, len(tokens)})
+        for begin, end in pairwise(self._steps([at for at in fixed if at >= start], cuts)):
+            if begin in to_write:
+                self._write()
+            if begin in to_hold and not any(len(s.tokens) == begin for s in prefixes.held(tokens)):
+                self.hold(call.job)
+            self._llama.decode(tokens[begin:end], begin, want_logits=end == len(tokens))
+            self._tokens += tokens[begin:end]
+            if end < len(tokens) or self._verdict.splits_freely:
+                self._reusable_tokens = end
+            yield start, end - start
+
+    def append(self, token: int) -> None:
+        self._llama.decode([token], len(self._tokens), want_logits=True)
+        self._tokens.append(token)
+        if self._verdict.splits_freely:
+            self._reusable_tokens += 1
+
+    def save(self) -> Saved:
+        return Saved(list(self._tokens), self._reusable_tokens, self._llama.copy_state())
+
+    def restore(self, saved: Saved) -> None:
+        self._llama.set_state(saved.state)
+        self._tokens, self._reusable_tokens = list(saved.tokens), saved.reusable_tokens
+
+    def hold(self, job: str) -> None:
+        if self._verdict.restores_match and 0 < len(self._tokens) == self._reusable_tokens:
+            self._prefixes.hold(job, self.save())
+
+    def _cuts(self, prompt: Tokenized) -> abc.Sequence[int]:
+        """Where this prompt may be split and resumed. Logits need at least one fresh token.
+
+        Where splitting changes the result, cold and warm runs must split at the same places.
+        """
+        length = len(prompt.tokens)
+        if self._verdict.splits_freely:
+            return range(length)
+        edges = sorted({0, *prompt.boundaries, length})
+        step = self._llama.step_tokens
+        return [cut for begin, end in pairwise(edges) for cut in range(begin, end, step)]
+
+    def _steps(self, fixed: list[int], cuts: abc.Sequence[int]) -> list[int]:
+        if not self._verdict.splits_freely:
+            return [*(cut for cut in cuts if cut >= fixed[0]), fixed[-1]]
+        step = self._llama.step_tokens
+        return [
+            *(at for begin, end in pairwise(fixed) for at in range(begin, end, step)),
+            fixed[-1],
+        ]
+
+    def _reuse(self, tokens: list[int], cuts: abc.Sequence[int]) -> tuple[int, int]:
+        """Leaves the best known prefix live. Returns its length, and the longest on disk."""
+        live = _last_cut(cuts, min(common_length(self._tokens, tokens), self._reusable_tokens))
+        if live < len(self._tokens) and not self._llama.can_rewind:
+            live = 0
+        holds = [saved for saved in self._prefixes.held(tokens) if len(saved.tokens) in cuts]
+        held = max(holds, key=lambda saved: len(saved.tokens), default=None)
+        in_memory = max(live, len(held.tokens) if held else 0)
+        snapshot = self._longest_snapshot(tokens, cuts)
+        if snapshot and snapshot.length > in_memory + RESTORE_COSTS_TOKENS:
+            if self._restore_file(snapshot, tokens):
+                return snapshot.length, snapshot.length
+            return self._reuse(tokens, [cut for cut in cuts if cut != snapshot.length])
+        if held and in_memory > live:
+            self.restore(held)
+        elif not live:
+            self._llama.clear()
+        elif live < len(self._tokens):
+            self._llama.rewind(live)
+        self._tokens, self._reusable_tokens = tokens[:in_memory], in_memory
+        return in_memory, snapshot.length if snapshot else 0
+
+    def _longest_snapshot(self, tokens: list[int], cuts: abc.Sequence[int]) -> Snapshot | None:
+        if not self._verdict.restores_match:
+            return None
+        return self._prefixes.folder.longest(self._prefixes.identity, tokens, cuts.__contains__)
+
+    def _restore_file(self, snapshot: Snapshot, tokens: list[int]) -> bool:
+        if snapshot.is_intact():
+            self._tokens, self._reusable_tokens = [], 0
+            if self._llama.load_file(snapshot.path, snapshot.length):
+                self._tokens, self._reusable_tokens = tokens[: snapshot.length], snapshot.length
+                snapshot.mark_used()
+                return True
+        snapshot.drop()
+        return False
+
+    def _write(self) -> None:
+        prefixes, llama = self._prefixes, self._llama
+        size_bytes = llama.state_bytes() + 64  # the file adds a short header
+        prefixes.folder.write(prefixes.identity, self._tokens, size_bytes, llama.save_file)
+
+
+def _last_cut(cuts: abc.Sequence[int], limit: int) -> int:
+    return cuts[bisect_right(cuts, limit) - 1]
