@@ -1,0 +1,1 @@
+"""HTTP: a module for each wire format, translating to and from jobs."""

@@ -1,0 +1,103 @@
+"""Errors on the wire, in the shape that each route's clients expect."""
+
+import logging
+import traceback
+from typing import Any
+
+from pydantic import ValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from scheduler.api.http import reply
+from scheduler.errors import Fault, HotseatError
+
+log = logging.getLogger(__name__)
+
+# Clients retry 408, 409, 429 and 5xx, so a fault that a retry cannot mend gets none of those.
+STATUS = {
+    Fault.INVALID_REQUEST: 400,
+    Fault.MALFORMED_JSON: 400,
+    Fault.UNSUPPORTED: 400,
+    Fault.PROMPT_TOO_LONG: 400,
+    Fault.FORBIDDEN: 403,
+    Fault.NOT_FOUND: 404,
+    Fault.UNKNOWN_MODEL: 404,
+    Fault.CONFLICT: 409,
+    Fault.DEADLINE: 412,
+    Fault.TOO_LARGE: 413,
+    Fault.BAD_MODEL_FILE: 424,
+    Fault.UNTRUSTED_READ: 424,
+    Fault.NO_ROOM: 424,
+    Fault.QUEUE_FULL: 429,
+    Fault.WORKER_DIED: 502,
+    Fault.SHUTTING_DOWN: 503,
+    Fault.STORAGE: 503,
+    Fault.STALLED: 504,
+}
+CLIENT_CLOSED = 499
+MOST_LISTED_PROBLEMS = 20
+OPENAI_PATH = "/v1/chat/completions"
+
+
+def openai_error(error: HotseatError, param: str | None = None) -> dict[str, Any]:
+    return {
+        "error": {
+            "message": error.message,
+            "type": error.fault,
+            "code": error.fault,
+            "param": param,
+        }
+    }
+
+
+def refuse(request: Request, error: HotseatError, status: int | None = None) -> Response:
+    status = status or STATUS.get(error.fault, 500)
+    headers = {"retry-after": "1"} if error.fault is Fault.QUEUE_FULL else None
+    if request.url.path == OPENAI_PATH:
+        return reply(openai_error(error), status, headers)
+    if error.fault is Fault.MALFORMED_JSON:
+        return reply(
+            {"detail": [{"type": error.fault, "loc": ["body"], "msg": error.message}]}, 422
+        )
+    return reply({"detail": {"error_type": error.fault, "message": error.message}}, status, headers)
+
+
+def respond_to(request: Request, error: Exception) -> Response:
+    match error:
+        case HotseatError():
+            return refuse(request, error)
+        case ValidationError():
+            return _invalid(request, error)
+        case HTTPException():
+            fault = Fault.NOT_FOUND if error.status_code == 404 else Fault.INVALID_REQUEST
+            message = f"{error.detail}: {request.method} {request.url.path}"
+            return refuse(request, HotseatError(fault, message), error.status_code)
+        case ClientDisconnect():
+            return Response(status_code=CLIENT_CLOSED)
+    # The exception's own text may quote the request, so only its type and place are logged.
+    kind = type(error).__name__
+    log.error("unexpected %s\n%s", kind, "".join(traceback.format_tb(error.__traceback__)))
+    return refuse(request, HotseatError(Fault.INTERNAL, f"Unexpected {kind}; see the log."))
+
+
+def _invalid(request: Request, error: ValidationError) -> Response:
+    problems = error.errors(include_url=False, include_input=False)[:MOST_LISTED_PROBLEMS]
+    detail = [
+        {
+            "type": problem["type"],
+            "loc": ["body", *problem["loc"]],
+            "msg": problem["msg"].removeprefix("Value error, "),
+        }
+        for problem in problems
+    ]
+    if request.url.path != OPENAI_PATH:
+        return reply({"detail": detail}, 422)
+    places = [".".join(map(str, problem["loc"])) or "body" for problem in problems]
+    unknown = [problem["type"] == "extra_forbidden" for problem in problems]
+    message = "; ".join(
+        f"{place}: {'hotseat does not support this' if extra else listed['msg']}"
+        for place, extra, listed in zip(places, unknown, detail, strict=True)
+    )
+    fault = Fault.UNSUPPORTED if any(unknown) else Fault.INVALID_REQUEST
+    return reply(openai_error(HotseatError(fault, message), places[0]), 400)

@@ -1,0 +1,98 @@
+"""What every route shares: reading a body within limits, replying, and noticing a hang-up."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Mapping
+from typing import Any, TypeVar
+
+from pydantic_core import from_json, to_json
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+
+from scheduler.daemon.desk import Desk
+from scheduler.daemon.jobs import Job
+from scheduler.errors import Fault, HotseatError
+from scheduler.units import MIB, size
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MOST_BODY_BYTES = 8 * MIB
+MOST_NESTING = 200  # the JSON parser's own limit
+
+T = TypeVar("T")
+
+
+def desk_of(request: Request) -> Desk:
+    desk: Desk = request.app.state.daemon.desk
+    return desk
+
+
+def reply(body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(dump(body), status, headers, media_type="application/json")
+
+
+def dump(body: Any) -> bytes:
+    return to_json(body, inf_nan_mode="null")
+
+
+def account(job: Job) -> dict[str, Any]:
+    return {
+        "job": job.id,
+        "queued_s": round(job.queued_s, 4),
+        "load_s": round(job.load_s, 4),
+        "run_s": round(job.run_s, 4),
+        "tokens_evaluated": job.usage.evaluated_tokens,
+        "tokens_reused": job.usage.reused_tokens,
+    }
+
+
+async def read_json(request: Request) -> tuple[Any, int]:
+    """The body, and its size in bytes."""
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        _check_size(body)
+    data = _decompress(body, request.headers.get("content-encoding", "identity").lower())
+    try:
+        return from_json(data, allow_inf_nan=False, cache_strings="none"), len(data)
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            message = f"The body is nested more than {MOST_NESTING} levels deep."
+            raise HotseatError(Fault.TOO_LARGE, message) from None
+        raise HotseatError(Fault.MALFORMED_JSON, f"The body is not JSON: {error}.") from None
+
+
+async def while_connected(request: Request, work: Awaitable[T]) -> T:
+    """Cancels the work if the client hangs up. The body must have been read."""
+    working = asyncio.ensure_future(work)
+    hang_up = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([working, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        hang_up.cancel()
+
+
+def _decompress(body: bytearray, encoding: str) -> bytes | bytearray:
+    if encoding == "identity":
+        return body
+    if encoding != "zstd":
+        message = f"Content-Encoding {encoding!r} is not supported; zstd is."
+        raise HotseatError(Fault.UNSUPPORTED, message)
+    try:
+        data = zstd.ZstdDecompressor().decompress(body, max_length=MOST_BODY_BYTES + 1)
+    except zstd.ZstdError as error:
+        raise HotseatError(Fault.INVALID_REQUEST, f"The body is not zstd: {error}.") from None
+    _check_size(data)
+    return data
+
+
+def _check_size(body: bytes | bytearray) -> None:
+    if len(body) > MOST_BODY_BYTES:
+        raise HotseatError(Fault.TOO_LARGE, f"The body is over {size(MOST_BODY_BYTES)}.")

@@ -1,0 +1,92 @@
+"""Runs the daemon until a signal stops it."""
+
+import asyncio
+import logging
+import resource
+import signal
+import socket
+import sqlite3
+from collections.abc import Callable
+from functools import partial
+
+import uvicorn
+
+from scheduler.api import systemone
+from scheduler.api.app import make_app
+from scheduler.daemon import sockets
+from scheduler.daemon.daemon import Daemon
+from scheduler.daemon.desk import SHUTDOWN_GRACE_S
+from scheduler.daemon.lasting import Lasting
+from scheduler.engines.fleet import Fleet
+from scheduler.engines.protocol import Engines
+from scheduler.errors import Fault, HotseatError
+from scheduler.memory.sensor import Sensor
+from scheduler.settings import Settings
+
+log = logging.getLogger(__name__)
+
+OPEN_FILES = 10_240  # each waiting request holds one, and macOS allows 256 unless asked
+KEEP_ALIVE_S = 600
+
+
+class Server(uvicorn.Server):
+    def __init__(self, daemon: Daemon) -> None:
+        self._daemon = daemon
+        self._lasting = Lasting(daemon.store, partial(systemone.answer, daemon.desk))
+        config = uvicorn.Config(
+            make_app(daemon, self._lasting),
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            date_header=False,
+            server_header=False,
+            timeout_keep_alive=KEEP_ALIVE_S,
+            timeout_graceful_shutdown=SHUTDOWN_GRACE_S + 2,
+        )
+        super().__init__(config)
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        self._daemon.start()
+        self._lasting.start()
+        settings = self._daemon.desk.settings
+        log.info(
+            "listening on %s", " and ".join(filter(None, [str(settings.socket), settings.listen]))
+        )
+        if not settings.models:
+            log.warning("the settings name no models; see `hotseat serve --help`")
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        await self._lasting.stop()
+        await asyncio.gather(super().shutdown(sockets), self._daemon.stop_work())
+        await self._daemon.close()
+        log.info("stopped")
+
+
+def serve(
+    settings: Settings,
+    make_engines: Callable[[Settings, Sensor], Engines] = Fleet,
+    make_sensor: Callable[[], Sensor] = Sensor,
+) -> None:
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("scheduler").setLevel(logging.INFO)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
+    # uvicorn raises the signal again once it has stopped, which must not kill the clean-up.
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: None)
+
+    async def run(listeners: list[socket.socket]) -> None:
+        sensor = make_sensor()
+        try:
+            daemon = Daemon(settings, make_engines(settings, sensor), sensor)
+        except (OSError, sqlite3.Error) as error:
+            message = f"Cannot open the state in {settings.state_dir}: {error}."
+            raise HotseatError(Fault.CANNOT_START, message) from None
+        await Server(daemon).serve(listeners)
+
+    with sockets.claim(settings) as listeners:
+        asyncio.run(run(listeners))

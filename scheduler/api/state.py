@@ -1,0 +1,24 @@
+"""What the daemon is doing, and what it did."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from scheduler.api.http import desk_of, reply
+from scheduler.daemon.status import status
+
+
+async def get_status(request: Request) -> Response:
+    return reply(status(desk_of(request)))
+
+
+async def get_trail(request: Request) -> Response:
+    daemon = request.app.state.daemon
+    await daemon.flush()
+    return reply(await daemon.history.trail(request.path_params["id"]))
+
+
+ROUTES = [
+    Route("/hotseat/status", get_status),
+    Route("/hotseat/jobs/{id}/history", get_trail),
+]

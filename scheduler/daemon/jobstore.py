@@ -1,0 +1,193 @@
+"""Lasting jobs on disk. An input is erased, not just unlinked, when its job ends."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, TypeVar
+
+import xxhash
+
+from scheduler.core.tasks import Priority
+from scheduler.daemon.database import Database
+from scheduler.daemon.jobs import new_job_id
+from scheduler.errors import Fault, HotseatError
+
+FILE_NAME = "jobs.db"
+MIGRATIONS = (
+    """
+    CREATE TABLE jobs (
+        seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE NOT NULL, batch TEXT NOT NULL,
+        position INTEGER NOT NULL, digest TEXT NOT NULL, rank INTEGER NOT NULL, state TEXT NOT NULL,
+        submitted_at_s REAL NOT NULL, ended_at_s REAL, outcome TEXT, UNIQUE (batch, position)
+    );
+    CREATE INDEX waiting_jobs ON jobs (rank, seq) WHERE state = 'waiting';
+    CREATE INDEX jobs_by_state ON jobs (batch, state);
+    CREATE TABLE inputs (seq INTEGER PRIMARY KEY, request BLOB NOT NULL)
+    """,
+)
+# A write-ahead log would keep old pages, and so erased inputs, until its next checkpoint.
+PRAGMAS = """
+    PRAGMA journal_mode=TRUNCATE; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON;
+    PRAGMA temp_store=MEMORY; PRAGMA cache_size=-1024;
+"""
+MOST_WAITING_JOBS = 1_000_000
+
+T = TypeVar("T")
+
+
+class JobState(StrEnum):
+    WAITING = "waiting"  # queued or running
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    position: int
+    priority: Priority
+    request: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    seq: int
+    id: str
+    submitted_at_s: float
+    request: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Selection:
+    """Jobs that match everything given."""
+
+    id: str | None = None
+    batch: str | None = None
+    state: JobState | None = None
+
+    def where(self) -> tuple[str, list[str]]:
+        given = {"id": self.id, "batch": self.batch, "state": self.state}
+        columns = {column: value for column, value in given.items() if value is not None}
+        return " AND ".join(f"{column} = ?" for column in columns) or "1", list(columns.values())
+
+
+class JobStore:
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / FILE_NAME
+        self._database = Database(self._path, MIGRATIONS, PRAGMAS)
+
+    async def add(self, batch: str, submissions: Sequence[Submission]) -> list[str]:
+        """All or none. A position that the batch already holds keeps its job."""
+
+        def add_all(db: sqlite3.Connection) -> list[str]:
+            [waiting] = db.execute("SELECT count(*) FROM inputs").fetchone()
+            if waiting + len(submissions) > MOST_WAITING_JOBS:
+                message = f"{waiting} lasting jobs wait, and the limit is {MOST_WAITING_JOBS}."
+                raise HotseatError(Fault.QUEUE_FULL, message)
+            return [_add(db, batch, submission) for submission in submissions]
+
+        return await self._run(add_all)
+
+    async def waiting(
+        self, priority: Priority, after_seq: int, most: int, most_bytes: int
+    ) -> list[Waiting]:
+        def select(db: sqlite3.Connection) -> list[Waiting]:
+            found, left_bytes = [], most_bytes
+            for row in db.execute(
+                "SELECT seq, id, submitted_at_s, request FROM jobs JOIN inputs USING (seq) "
+                "WHERE state = 'waiting' AND rank = ? AND seq > ? ORDER BY seq LIMIT ?",
+                [priority.rank, after_seq, most],
+            ):
+                found.append(Waiting(*row))
+                if (left_bytes := left_bytes - len(row["request"])) <= 0:
+                    break
+            return found
+
+        return await self._run(select)
+
+    async def end(self, selection: Selection, state: JobState, outcome: str | None) -> list[str]:
+        """Only waiting jobs change, so each ends once. Returns those that did."""
+        return await self._run(lambda db: _end(db, selection, state, outcome))
+
+    async def delete(self, selection: Selection) -> list[str]:
+        where, values = selection.where()
+
+        def delete(db: sqlite3.Connection) -> list[str]:
+            gone = db.execute(
+                f"DELETE FROM jobs WHERE {where} RETURNING seq, id", values
+            ).fetchall()
+            _erase_inputs(db, gone)
+            return [row["id"] for row in gone]
+
+        return await self._run(delete)
+
+    async def page(self, selection: Selection, after_seq: int, most: int) -> list[dict[str, Any]]:
+        where, values = selection.where()
+        query = f"SELECT * FROM jobs WHERE {where} AND seq > ? ORDER BY seq LIMIT ?"
+        return await self._run(
+            lambda db: [_public(row) for row in db.execute(query, [*values, after_seq, most])]
+        )
+
+    async def counts(self, selection: Selection) -> dict[str, int]:
+        where, values = selection.where()
+        query = f"SELECT state, count(*) FROM jobs WHERE {where} GROUP BY state"
+        found = await self._run(lambda db: dict(map(tuple, db.execute(query, values))))
+        return {state.value: found.get(state, 0) for state in JobState}
+
+    async def prune(self, keep_s: float) -> None:
+        oldest_s = time.time() - keep_s
+        await self._run(lambda db: db.execute("DELETE FROM jobs WHERE ended_at_s < ?", [oldest_s]))
+
+    def close(self) -> None:
+        self._database.close()
+
+    async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        try:
+            return await self._database.run(work)
+        except sqlite3.Error as error:
+            raise HotseatError(Fault.STORAGE, f"Cannot use {self._path}: {error}.") from None
+
+
+def _add(db: sqlite3.Connection, batch: str, submission: Submission) -> str:
+    digest = xxhash.xxh3_64_hexdigest(submission.request)
+    place = [batch, submission.position]
+    query = "SELECT id, digest FROM jobs WHERE batch = ? AND position = ?"
+    if known := db.execute(query, place).fetchone():
+        if known["digest"] != digest:
+            message = f"Batch {batch!r} already holds another request at {submission.position}."
+            raise HotseatError(Fault.CONFLICT, message)
+        return str(known["id"])
+    job_id = new_job_id()
+    seq = db.execute(
+        "INSERT INTO jobs (id, batch, position, digest, rank, state, submitted_at_s) "
+        "VALUES (?, ?, ?, ?, ?, 'waiting', ?)",
+        [job_id, *place, digest, submission.priority.rank, time.time()],
+    ).lastrowid
+    db.execute("INSERT INTO inputs VALUES (?, ?)", [seq, submission.request])
+    return job_id
+
+
+def _end(
+    db: sqlite3.Connection, selection: Selection, state: JobState, outcome: str | None
+) -> list[str]:
+    where, values = selection.where()
+    ended = db.execute(
+        f"UPDATE jobs SET state = ?, outcome = ?, ended_at_s = ? WHERE {where} "
+        "AND state = 'waiting' RETURNING seq, id",
+        [state, outcome, time.time(), *values],
+    ).fetchall()
+    _erase_inputs(db, ended)
+    return [row["id"] for row in ended]
+
+
+def _erase_inputs(db: sqlite3.Connection, jobs: list[sqlite3.Row]) -> None:
+    db.executemany("DELETE FROM inputs WHERE seq = ?", [[row["seq"]] for row in jobs])
+
+
+def _public(row: sqlite3.Row) -> dict[str, Any]:
+    fields = ("id", "seq", "batch", "position", "state", "submitted_at_s", "ended_at_s")
+    return {field: row[field] for field in fields} | json.loads(row["outcome"] or "{}")  # type: ignore[no-any-return]

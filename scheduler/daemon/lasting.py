@@ -1,0 +1,113 @@
+"""Feeds stored jobs to the desk, a window at a time, and stores how each ended."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from scheduler.core.tasks import Priority
+from scheduler.daemon.jobstore import JobState, JobStore, Selection, Waiting
+from scheduler.daemon.requests import Judgment
+from scheduler.errors import Fault, HotseatError
+from scheduler.units import MIB
+
+log = logging.getLogger(__name__)
+
+# For each priority. The close calls of a window share one load of the judge.
+WINDOW_JOBS = 256
+WINDOW_BYTES = 16 * MIB
+TRIES = 3
+RETRY_AFTER_S = 1
+WORTH_ANOTHER_TRY = (Fault.WORKER_DIED, Fault.STALLED)
+NOT_THE_JOBS_FAULT = (Fault.QUEUE_FULL, Fault.SHUTTING_DOWN)
+
+T = TypeVar("T")
+Answerer = Callable[[Judgment, int, str], Awaitable[dict[str, Any]]]
+"""Takes a request, its size in bytes and the job's id, and returns the reply."""
+
+
+class Lasting:
+    def __init__(self, store: JobStore, answer: Answerer) -> None:
+        self.store = store
+        self._answer = answer
+        self._running: dict[str, asyncio.Task[None]] = {}
+        self._work_came = {priority: asyncio.Event() for priority in Priority}
+        self._feeders: list[asyncio.Task[None]] = []
+
+    def start(self) -> None:
+        self._feeders = [asyncio.create_task(self._feed(priority)) for priority in Priority]
+
+    def wake(self) -> None:
+        for event in self._work_came.values():
+            event.set()
+
+    def abandon(self, job_ids: list[str]) -> None:
+        """For jobs that the store has already ended."""
+        for job_id in reversed(job_ids):
+            if running := self._running.get(job_id):
+                running.cancel()
+
+    async def stop(self) -> None:
+        """Unfinished jobs stay in the store, and run after the next start."""
+        tasks = [*self._feeders, *reversed(self._running.values())]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+    async def _feed(self, priority: Priority) -> None:
+        work_came, after_seq = self._work_came[priority], 0
+        while True:
+            work_came.clear()
+            window = await _persist(
+                lambda seq=after_seq: self.store.waiting(priority, seq, WINDOW_JOBS, WINDOW_BYTES)  # type: ignore[misc]
+            )
+            if not window:
+                await work_came.wait()
+                continue
+            after_seq = window[-1].seq
+            tasks = {job.id: asyncio.create_task(self._run(job, priority)) for job in window}
+            self._running |= tasks
+            await asyncio.wait(tasks.values())
+            for job_id in tasks:
+                del self._running[job_id]
+
+    async def _run(self, job: Waiting, priority: Priority) -> None:
+        try:
+            state, outcome = JobState.DONE, {"result": await self._try(job, priority)}
+        except Exception as error:
+            if not isinstance(error, HotseatError):
+                log.error("job %s met a fault in hotseat: %s", job.id, type(error).__name__)
+                error = HotseatError(Fault.INTERNAL, f"Unexpected {type(error).__name__}.")
+            state = JobState.FAILED
+            outcome = {"error": {"error_type": error.fault, "message": error.message}}
+        await _persist(lambda: self.store.end(Selection(job.id), state, json.dumps(outcome)))
+
+    async def _try(self, job: Waiting, priority: Priority) -> dict[str, Any]:
+        request, failures = Judgment.model_validate_json(job.request), 0
+        while True:
+            left_s = request.hotseat.deadline_s
+            if left_s is not None and (left_s := job.submitted_at_s + left_s - time.time()) <= 0:
+                raise HotseatError(Fault.DEADLINE, "The deadline came before the job's turn.")
+            options = request.hotseat.model_copy(
+                update={"priority": priority, "deadline_s": left_s}
+            )
+            try:
+                timed = request.model_copy(update={"hotseat": options})
+                return await self._answer(timed, len(job.request), job.id)
+            except HotseatError as error:
+                failures += error.fault not in NOT_THE_JOBS_FAULT
+                if error.fault not in WORTH_ANOTHER_TRY + NOT_THE_JOBS_FAULT or failures >= TRIES:
+                    raise
+            await asyncio.sleep(RETRY_AFTER_S)
+
+
+async def _persist(attempt: Callable[[], Awaitable[T]]) -> T:
+    """A locked or full disk may pass, and the job is safe in the store meanwhile."""
+    while True:
+        try:
+            return await attempt()
+        except HotseatError as error:
+            log.warning("%s", error)
+            await asyncio.sleep(5 * RETRY_AFTER_S)
