@@ -1,0 +1,130 @@
+"""A virtual clock and engines, driving the real core."""
+
+import heapq
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+
+from scheduler.core import actions, events
+from scheduler.core.costs import Costs
+from scheduler.core.policy import Policy
+from scheduler.core.seat import Seat
+from scheduler.core.tasks import Task, Usage
+
+STEP_S = 0.6  # 128 tokens of prefill on an M1
+
+
+@dataclass
+class Computing:
+    task: Task
+    done_s: float = 0
+    interrupt: events.Paused | events.Finished | None = None
+
+
+class Machine:
+    """Everything takes exactly what `costs` says. Each model fits alone."""
+
+    def __init__(self, policy: Policy, costs: Mapping[str, Costs], step_s: float = STEP_S) -> None:
+        self.seat = Seat(policy)
+        self.now_s = 0.0
+        self.log: list[tuple[float, events.Event | actions.Action]] = []
+        self.on_answer: Callable[[Task], None] = lambda task: None
+        self._costs = costs
+        self._step_s = step_s
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []
+        self._order = count()
+        self._computing: Computing | None = None
+        self._paused: dict[int, Computing] = {}
+        self._loading: actions.Load | None = None
+        for model in costs:
+            self.tell(events.Described(model, 0, costs[model], math.inf))
+
+    def at(self, moment_s: float, happening: events.Event | Callable[[], None]) -> None:
+        call = happening if callable(happening) else partial(self.tell, happening)
+        heapq.heappush(self._agenda, (moment_s, next(self._order), call))
+
+    def run(self, until_s: float = math.inf) -> None:
+        while True:
+            next_s = self._agenda[0][0] if self._agenda else math.inf
+            moment_s = min(next_s, self.seat.wake_at_s)
+            if moment_s > until_s or moment_s == math.inf:
+                return
+            self.now_s = max(self.now_s, moment_s)
+            if moment_s == next_s:
+                heapq.heappop(self._agenda)[2]()
+            else:
+                self.tell(events.Tick())
+
+    def tell(self, event: events.Event) -> None:
+        self.log.append((self.now_s, event))
+        if isinstance(event, events.Lost):
+            self._lose_work(event.model)
+        for action in self.seat.handle(event, self.now_s):
+            self.log.append((self.now_s, action))
+            self._carry_out(action)
+
+    def _carry_out(self, action: actions.Action) -> None:
+        computing = self._computing
+        match action:
+            case actions.Load(model):
+                self._loading, load_s = action, self._costs[model].expected_load_s
+                self.at(self.now_s + load_s, partial(self._end_load, action, load_s))
+            case actions.Unload(model):
+                self._lose_work(model)
+                unload_s = self._costs[model].expected_unload_s
+                self.at(self.now_s + unload_s, events.Unloaded(model, unload_s))
+            case actions.Start(task):
+                self._computing = self._paused.pop(task.id, None) or Computing(task)
+                self._step(self._computing)
+            case actions.Pause(task) if computing:
+                computing.interrupt = events.Paused(task.id)
+            case actions.Stop(task) if computing and computing.task == task:
+                computing.interrupt = events.Finished(task.id)
+
+    def _lose_work(self, model: str) -> None:
+        if self._computing and self._computing.task.model == model:
+            self._computing = None
+        if self._loading and self._loading.model == model:
+            self._loading = None
+
+    def _end_load(self, load: actions.Load, seconds: float) -> None:
+        if self._loading is load:
+            self._loading = None
+            self.tell(events.Loaded(load.model, seconds))
+
+    def _step(self, computing: Computing) -> None:
+        task = computing.task
+        total_s = self._costs[task.model].compute_s(task.prompt_tokens, _decoded(task))
+        step_s = min(self._step_s, total_s - computing.done_s)
+        computing.done_s = min(total_s, computing.done_s + self._step_s)
+        self.at(self.now_s + step_s, partial(self._end_step, computing, total_s))
+
+    def _end_step(self, computing: Computing, total_s: float) -> None:
+        if computing is not self._computing:
+            return
+        task = computing.task
+        self.tell(events.Progressed(task.id, self._usage(task, computing.done_s / (total_s or 1))))
+        if computing is not self._computing:
+            return
+        if computing.done_s >= total_s:
+            self._computing = None
+            self.tell(events.Finished(task.id))
+            self.on_answer(task)
+        elif interrupt := computing.interrupt:
+            self._computing, computing.interrupt = None, None
+            self._paused[task.id] = computing
+            self.tell(interrupt)
+        else:
+            self._step(computing)
+
+    def _usage(self, task: Task, share: float) -> Usage:
+        costs = self._costs[task.model]
+        evaluated, decoded = int(task.prompt_tokens * share), int(_decoded(task) * share)
+        output = decoded + bool(task.output_tokens)
+        return Usage(evaluated, 0, costs.compute_s(evaluated), output, costs.compute_s(0, decoded))
+
+
+def _decoded(task: Task) -> int:
+    return max(0, task.output_tokens - 1)
