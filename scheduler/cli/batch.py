@@ -1,0 +1,148 @@
+"""`hotseat judge --file`: a file's rows as one batch of lasting jobs."""
+
+import hashlib
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from scheduler.cli.common import Exit, bad_usage, given, print_json
+from scheduler.cli.progress import waiting
+from scheduler.client import Client, Json
+from scheduler.errors import Fault, HotseatError
+from scheduler.reports.answers import describe, printable
+from scheduler.rows import Row, column_key, read_rows
+from scheduler.units import MIB
+
+JOBS = "/hotseat/jobs"
+MOST_PER_POST = 500
+MOST_BYTES_PER_POST = 2 * MIB
+PAGE = 1000
+POLL_S = 0.2
+
+
+def judge_file(
+    client: Client,
+    path: Path,
+    state_column: str,
+    question: Json | None,
+    finish: Callable[[Json], Json],
+    fresh: bool,
+    as_json: bool,
+) -> Exit:
+    rows = read_rows(path, state_column)
+    requests = [finish(_request(row, state_column, question)) for row in rows]
+    _check(rows, requests)
+    batch = _batch_name(client, requests)
+    # Answers are kept from an earlier run, and rows that got none are tried again.
+    for state in [None] if fresh else ["failed", "cancelled"]:
+        client.request("DELETE", JOBS, **given(batch=batch, state=state))
+    for offset, part in _posts(requests):
+        client.request("POST", JOBS, {"batch": batch, "offset": offset, "requests": part})
+    try:
+        _await(client, batch, len(rows))
+    except (KeyboardInterrupt, HotseatError):
+        print(f"Batch {batch} is stored. Run the same command to resume.", file=sys.stderr)
+        raise
+    jobs = {job["position"]: job for job in _jobs(client, batch)}
+    for position, row in enumerate(rows):
+        _print_row(row, jobs.get(position, {"state": "deleted"}), as_json)
+    if lacking := len(rows) - sum(job["state"] == "done" for job in jobs.values()):
+        print(f"hotseat: {lacking} of {len(rows)} rows have no answer.", file=sys.stderr)
+    return Exit.UNANSWERED if lacking else Exit.YES
+
+
+def _request(row: Row, state_column: str, question: Json | None) -> Json:
+    values, state = row.values, row.values[column_key(state_column)]
+    state = state if isinstance(state, str | dict | list) else json.dumps(state)
+    if question:
+        return {"state": state, "questions": {"answer": question}}
+    if "questions" in values:
+        keys = ("model", "questions", "hotseat")
+        return {"state": state, **{key: values[key] for key in keys if key in values}}
+    if own := values.get("question") or values.get("instructions"):
+        own = own if isinstance(own, dict) else {"type": "noul", "instructions": own}
+        return {"state": state, "questions": {"answer": own}}
+    raise bad_usage(f"Line {row.line} has no question. Give one, or add a `question` column.")
+
+
+def _check(rows: list[Row], requests: list[Json]) -> None:
+    """A bad row is named by its line before anything is stored."""
+    from pydantic import ValidationError
+
+    from scheduler.daemon.requests import Judgment
+
+    for row, request in zip(rows, requests, strict=True):
+        try:
+            Judgment.model_validate_json(json.dumps(request))
+        except ValidationError as error:
+            problem = error.errors()[0]
+            place = ".".join(map(str, problem["loc"]))
+            raise bad_usage(f"Line {row.line}: {place}: {problem['msg']}.") from None
+
+
+def _batch_name(client: Client, requests: list[Json]) -> str:
+    """The same rows, put to the same weights in the same way, make the same batch."""
+    with waiting(client):
+        while True:
+            status = client.status()
+            if all(model["state"] != "preparing" for model in status["models"].values()):
+                break
+            time.sleep(POLL_S)
+    models = {
+        name: (model["identity"], model["prompt"]) for name, model in status["models"].items()
+    }
+    digest = hashlib.sha256(json.dumps([status["generator"], status["judge"], models]).encode())
+    for request in requests:
+        digest.update(json.dumps(request).encode())
+    return f"file-{digest.hexdigest()[:16]}"
+
+
+def _posts(requests: list[Json]) -> Iterator[tuple[int, list[Json]]]:
+    start = size_bytes = 0
+    for index, request in enumerate(requests):
+        own_bytes = len(json.dumps(request))
+        if index > start and (
+            index - start == MOST_PER_POST or size_bytes + own_bytes > MOST_BYTES_PER_POST
+        ):
+            yield start, requests[start:index]
+            start, size_bytes = index, 0
+        size_bytes += own_bytes
+    yield start, requests[start:]
+
+
+def _await(client: Client, batch: str, total: int) -> None:
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, auto_refresh=False) as progress:
+        bar = progress.add_task("Judging", total=total)
+        while True:
+            left = client.request("GET", JOBS, batch=batch, limit=0)["counts"]["waiting"]
+            progress.update(bar, completed=total - left, refresh=True)
+            if not left:
+                return
+            time.sleep(min(2, POLL_S * (1 + left / 50)))
+
+
+def _jobs(client: Client, batch: str) -> Iterator[Json]:
+    after = 0
+    while jobs := client.request("GET", JOBS, batch=batch, after=after, limit=PAGE)["jobs"]:
+        yield from jobs
+        after = jobs[-1]["seq"]
+
+
+def _print_row(row: Row, job: Json, as_json: bool) -> None:
+    error = None
+    if "result" not in job:
+        error = job.get("error") or {"error_type": Fault.CANCELLED, "message": job["state"]}
+    row_id = row.values.get("id")
+    if as_json:
+        print_json(given(line=row.line, id=row_id, result=job.get("result"), error=error))
+        return
+    name = f"line {row.line}" if row_id in (None, "") else printable(str(row_id))
+    for line in [f"error: {printable(error['message'])}"] if error else describe(job["result"]):
+        print(f"{name}\t{line}")

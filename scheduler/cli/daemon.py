@@ -1,0 +1,33 @@
+"""Commands that work on the daemon's own settings and files."""
+
+from scheduler.cli.common import AsJson, Config, print_json
+from scheduler.units import size
+
+
+def serve(*, config: Config = None) -> None:
+    """Run the daemon until it gets SIGTERM or Ctrl-C.
+
+    The smallest settings file names one model:
+
+    ```toml
+    generator = "mine"
+    [models.mine]
+    source = "/path/to/model.gguf"   # or "hf:OWNER/REPOSITORY/FILE.gguf"
+    ```
+    """
+    from scheduler.api import server
+    from scheduler.settings import load_settings
+
+    server.serve(load_settings(config))
+
+
+def purge(*, config: Config = None, as_json: AsJson = False) -> None:
+    """Delete every prefix snapshot. Safe while the daemon runs."""
+    from scheduler.engines.fleet import snapshot_folder
+    from scheduler.settings import load_settings
+
+    count, size_bytes = snapshot_folder(load_settings(config)).purge()
+    if as_json:
+        print_json({"snapshots": count, "size_bytes": size_bytes})
+    else:
+        print(f"Deleted {count} snapshots, {size(size_bytes)}.")

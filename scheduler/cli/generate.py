@@ -1,0 +1,84 @@
+"""`hotseat generate`."""
+
+import json
+import sys
+from itertools import chain
+from pathlib import Path
+
+from scheduler.cli.common import (
+    AsJson,
+    Config,
+    Text,
+    bad_usage,
+    connect,
+    given,
+    print_json,
+    standard_input,
+)
+from scheduler.core.tasks import Priority
+
+
+def generate(
+    prompt: str | None = None,
+    /,
+    *,
+    system: Text = None,
+    model: str = "auto",
+    max_tokens: int | None = None,
+    temperature: float | None = None,
+    seed: int | None = None,
+    schema: Path | None = None,
+    priority: Priority | None = None,
+    deadline: float | None = None,
+    config: Config = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write text, printing it as it comes.
+
+    Parameters
+    ----------
+    prompt
+        What to ask. Read from standard input if left out.
+    system
+        The system prompt.
+    model
+        A model of the settings; `auto` is the generator.
+    schema
+        A file with a JSON schema that the text must follow.
+    deadline
+        Give up after this many seconds.
+    """
+    from scheduler.cli.progress import waiting
+
+    prompt = standard_input("Give a prompt, or pipe one in.") if prompt is None else prompt
+    messages = [{"role": "system", "content": system}] if system else []
+    request = given(
+        model=model,
+        messages=[*messages, {"role": "user", "content": prompt}],
+        max_tokens=max_tokens,
+        temperature=temperature,
+        seed=seed,
+        response_format=schema and _response_format(schema),
+        hotseat=given(priority=priority, deadline_s=deadline),
+    )
+    client = connect(config)
+    chunks = client.stream_chat(request)
+    with waiting(client):
+        first = client.chat(request) if as_json else next(chunks)
+    if as_json:
+        return print_json(first)
+    for chunk in chain([first], chunks):
+        choice = chunk["choices"][0]
+        print(choice["delta"].get("content", ""), end="", flush=True)
+    print()
+    if choice["finish_reason"] == "length":
+        print("hotseat: the text ended at the limit on its length.", file=sys.stderr)
+    return None
+
+
+def _response_format(path: Path) -> dict[str, object]:
+    try:
+        schema = json.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise bad_usage(f"Cannot read the schema {path}: {error}") from None
+    return {"type": "json_schema", "json_schema": {"schema": schema}}

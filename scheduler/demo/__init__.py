@@ -1,0 +1,1 @@
+"""A short agent loop on two small stand-in models."""

@@ -1,0 +1,34 @@
+"""A judgment's reply, a line for each question."""
+
+from collections.abc import Iterator
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """Text from a file or a request must not steer the terminal or break a line."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def describe(reply: dict[str, Any]) -> Iterator[str]:
+    unanswered = reply["hotseat"].get("unanswered", [])
+    several = len(reply["answers"]) + len(unanswered) > 1
+    for name, answer in reply["answers"].items():
+        how = answer["hotseat"]
+        marks = [how["route"], how["reason"].replace("_", " ")]
+        if how["degraded"]:
+            marks.append("degraded")
+        line = f"{_verdict(answer)}\t{how['model']} ({', '.join(dict.fromkeys(marks))})"
+        yield f"{printable(name)}\t{line}" if several else line
+    for name in unanswered:
+        yield f"{printable(name)}\tunanswered"
+
+
+def _verdict(answer: dict[str, Any]) -> str:
+    if answer["type"] == "noul":
+        word = "yes" if answer.get("passed", answer["noul"] >= 0.5) else "no"
+        return f"{word}\tP(yes) {answer['noul']:.3f}"
+    passed = {True: ", passed", False: ", not passed", None: ""}[answer.get("passed")]
+    if answer["type"] == "choice":
+        share = answer["probabilities"][answer["choice"]]
+        return f"{printable(answer['choice'])}\tP {share:.3f}{passed}"
+    return f"{answer['score']:.2f}\tlevels 0 to {len(answer['legend']) - 1}{passed}"

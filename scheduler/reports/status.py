@@ -1,0 +1,118 @@
+"""The daemon's status on a terminal."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from scheduler.reports.reasons import because
+from scheduler.units import size
+
+Json = dict[str, Any]
+MOST_ROWS = 20
+PRESSURE = {
+    "calm": "calm",
+    "no_spare": "strained (no spare worker)",
+    "no_idle_model": "strained (idle models are released)",
+    "hold": "high (background work waits, and close calls stay with the generator)",
+}
+
+
+def plain_console() -> Console:
+    """Names and messages are printed as they are, never read as markup."""
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def plain_table(*headers: str, right: range) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for index, header in enumerate(headers):
+        table.add_column(header, justify="right" if index in right else "left", overflow="fold")
+    return table
+
+
+def print_status(status: Json) -> None:
+    console = plain_console()
+    console.print(f"{activity(status)}. Loads since the start: {status['loads']}.")
+    console.print("\n".join(_memory(status["memory"])), "", sep="\n")
+    console.print(_models(status))
+    for note in _notes(status):
+        console.print(note)
+    if status["queue"]:
+        console.print(
+            f"\nWaiting jobs: {status['waiting_jobs']}. The oldest has waited "
+            f"{status['oldest_wait_s']:.1f} s."
+        )
+        console.print(_queue(status["queue"][:MOST_ROWS]))
+
+
+def activity(status: Json) -> str:
+    for name, model in status["models"].items():
+        if download := model.get("download"):
+            done, total = size(download["done_bytes"]), size(download["total_bytes"])
+            return f"Downloading {name}: {done} of {total}"
+        if model["state"] in ("loading", "unloading"):
+            return f"{model['state'].capitalize()} {name}"
+    if running := status["running"]:
+        return (
+            f"Running job {running['job']} on {running['model']}: {running['prompt_tokens']} "
+            f"tokens read, {running['output_tokens']} written"
+        )
+    return "Waiting" if status["queue"] else "Idle"
+
+
+def _memory(memory: Json) -> Iterator[str]:
+    if memory["sensor_error"]:
+        yield f"The memory sensor fails, so one model is kept at a time: {memory['sensor_error']}"
+        return
+    yield (
+        f"Memory: room for {size(memory['room_bytes'])} of {size(memory['total_bytes'])}, reserve "
+        f"{size(memory['reserve_bytes'])}. Pressure: {PRESSURE[memory['pressure']]}."
+    )
+    yield (
+        f"Swap: {size(memory['swap_used_bytes'])} used, "
+        f"{size(memory['swap_in_bytes_per_s'])}/s in, "
+        f"{size(memory['swap_out_bytes_per_s'])}/s out."
+    )
+
+
+def _models(status: Json) -> Table:
+    headers = ("Model", "State", "Needs", "Mapped", "Anonymous", "Load", "Prefill", "Decode")
+    table = plain_table(*headers, right=range(2, 8))
+    for name, model in status["models"].items():
+        costs, held = model["costs"] or {}, model["footprint"] or {}
+        sizes = (model["needed_bytes"], held.get("mapped_bytes"), held.get("anonymous_bytes"))
+        rates = (costs.get("prefill_tokens_per_s"), costs.get("decode_tokens_per_s"))
+        table.add_row(
+            name,
+            model["state"],
+            *(size(value) if value else "-" for value in sizes),
+            f"{costs['load_s']:.2f} s" if costs.get("load_s") else "-",
+            *(f"{rate:.0f}/s" if rate else "-" for rate in rates),
+        )
+    return table
+
+
+def _notes(status: Json) -> Iterator[str]:
+    models = status["models"]
+    for source in {model["footprint"]["source"] for model in models.values() if model["footprint"]}:
+        yield f"Rates are in tokens. Footprints are from {source}."
+    for name, model in models.items():
+        if model["error"]:
+            yield model["error"]
+        if model["last_runaway"]:
+            yield f"{name} was last recycled because {because(model['last_runaway'])}."
+        if model.get("snapshots", "").startswith("off:"):
+            yield f"Snapshots of {name} are {model['snapshots']}."
+    if status["history_error"]:
+        yield f"History cannot be written: {status['history_error']}."
+
+
+def _queue(rows: list[Json]) -> Table:
+    headers = ("#", "Job", "Model", "Priority", "Waited", "Starts in", "Because")
+    table = plain_table(*headers, right=range(4, 6))
+    for row in rows:
+        times = (f"{row[key]:.1f} s" for key in ("waited_s", "expected_start_s"))
+        reason = because(row["waiting_for"], with_numbers=False)
+        table.add_row(str(row["place"]), row["job"], row["model"], row["priority"], *times, reason)
+    return table

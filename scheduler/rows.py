@@ -1,0 +1,111 @@
+"""Reads a user's file of rows: JSON Lines, or a table as a spreadsheet saves it."""
+
+import csv
+import io
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from scheduler.errors import Fault, HotseatError
+from scheduler.units import MIB, size
+
+SEPARATORS = ",\t;|"
+MOST_LINES_ABOVE_HEADER = 50
+MOST_FILE_BYTES = 512 * MIB
+Line = tuple[int, list[str]]
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    line: int
+    values: dict[str, Any]  # by column, in the form that `column_key` gives
+
+
+def column_key(name: str) -> str:
+    return " ".join(name.replace("_", " ").split()).casefold()
+
+
+def read_rows(path: Path, required: str) -> list[Row]:
+    """Every row has a value in the required column, which also shows where the header is."""
+    try:
+        if path.stat().st_size > MOST_FILE_BYTES:
+            raise ValueError(f"it is over {size(MOST_FILE_BYTES)}; split it")
+        text = path.read_text(encoding="utf-8-sig")
+        if "\0" in text:
+            raise UnicodeError
+        is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip()[:1] == "{"
+        rows = list(_json_rows(text) if is_json else _table_rows(text, column_key(required)))
+        for row in rows:
+            value = row.values.get(column_key(required))
+            if value is None or (isinstance(value, str) and not value.strip()):
+                raise ValueError(f"line {row.line} has no {required!r}")
+        if not rows:
+            raise ValueError("it has no rows")
+    except UnicodeError:
+        raise _bad(path, "it is not UTF-8 text; save it as CSV UTF-8 or JSON Lines") from None
+    except (OSError, ValueError) as error:
+        raise _bad(path, str(error)) from None
+    return rows
+
+
+def _bad(path: Path, reason: str) -> HotseatError:
+    return HotseatError(Fault.INVALID_REQUEST, f"Cannot use {path}: {reason}.")
+
+
+def _json_rows(text: str) -> Iterator[Row]:
+    for number, line in enumerate(text.split("\n"), start=1):
+        if not line.strip():
+            continue
+        try:
+            values = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            reason = getattr(error, "msg", error)
+            raise ValueError(f"line {number} is not one JSON object ({reason})") from None
+        if not isinstance(values, dict):
+            raise ValueError(f"line {number} is not a JSON object; write one object on each line")
+        yield Row(number, {column_key(name): value for name, value in values.items()})
+
+
+def _table_rows(text: str, required: str) -> Iterator[Row]:
+    csv.field_size_limit(MOST_FILE_BYTES)
+    headers = {mark: found for mark in SEPARATORS if (found := _header(text, mark, required))}
+    if not headers:
+        raise ValueError(f"no header names a column {required!r}; choose one with --state-column")
+    # With a single column any separator fits, and the one that splits no row is right.
+    separator = max(headers, key=lambda mark: (len(headers[mark][1]), -text.count(mark)))
+    header_line, names = headers[separator]
+    if twice := {name for name in names if name and names.count(name) > 1}:
+        raise ValueError(f"line {header_line} names the column {twice.pop()!r} twice")
+    body = "".join(io.StringIO(text).readlines()[header_line:])
+    for number, cells in _lines(body, separator, first=header_line + 1):
+        if any(cell.strip() for cell in cells[len(names) :]):
+            raise ValueError(
+                f"line {number} has {len(cells)} cells and the header {len(names)}; "
+                f"put quotes around text that holds {separator!r}"
+            )
+        if list(map(column_key, cells)) != names:  # files joined end to end repeat the header
+            yield Row(number, dict(zip(names, map(str.strip, cells), strict=False)))
+
+
+def _header(text: str, separator: str, required: str) -> Line | None:
+    lines = text.split("\n", MOST_LINES_ABOVE_HEADER)[:MOST_LINES_ABOVE_HEADER]
+    for number, line in enumerate(lines, start=1):
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        if required in (names := list(map(column_key, cells))):
+            return number, names
+    return None
+
+
+def _lines(text: str, separator: str, first: int) -> Iterator[Line]:
+    """Strict, because a stray quote would otherwise swallow the rows after it."""
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    number = first
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield number, cells
+            number = first + reader.line_num
+    except csv.Error as error:
+        raise ValueError(f"line {number} has a stray quote ({error})") from None
