@@ -9,8 +9,8 @@ from rich.console import Console
 
 from scheduler.demo.convert import CHECKPOINT_FILES, convert
 
-GENERATOR = "SmolLM2-360M-Instruct"
-JUDGE = "SmolLM2-135M-Instruct"
+LARGER = "SmolLM2-360M-Instruct"
+SMALLER = "SmolLM2-135M-Instruct"
 CONVERSION_VERSION = 1
 
 

@@ -57,7 +57,7 @@ def _chat_read(state: State, question: Question, options: Sequence[Option]) -> R
     if isinstance(question, Noul):
         described = zip(("Yes", "No"), options, strict=True)
         lines += [f"{word}: {_text(text)}" for word, (_, text) in described if text]
-        lines.append("Answer Yes or No.")
+        lines[-1] += "\nAnswer Yes or No." if len(lines) > 1 else " Answer Yes or No."
         labels = YES_NO
     else:
         for letter, (name, text) in zip(ascii_uppercase, options, strict=False):
@@ -66,9 +66,10 @@ def _chat_read(state: State, question: Question, options: Sequence[Option]) -> R
         lines.append("Answer with the letter only.")
         labels = tuple(_spellings(letter) for letter in ascii_uppercase[: len(options)])
     segments = (
+        Segment('Text: "', frame=True),
         Segment(state.text),
-        Segment("\n\nQuestion:", frame=True, recurs=True),
-        Segment(" " + "\n".join(lines)),
+        Segment('"\n\n', frame=True, recurs=True),
+        Segment("\n".join(lines)),
     )
     return Read(Prompt((Message("user", segments),)), labels)
 
