@@ -58,5 +58,5 @@ def check(llama: Llama) -> Verdict:
     llama.clear()
     return Verdict(
         restores_match=bool(np.abs(np.exp(cold) - np.exp(restored)).max() <= LARGEST_RESTORE_SHIFT),
-        splits_freely=not llama.on_gpu and bool(np.array_equal(restored, split)),
+        splits_freely=not (llama.on_gpu or llama.window_tokens) and np.array_equal(restored, split),
     )

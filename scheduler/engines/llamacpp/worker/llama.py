@@ -125,6 +125,14 @@ class Llama:
         if not api.llama_state_seq_set_data(self._context, state, len(state), SEQUENCE):
             raise RuntimeError("llama_state_seq_set_data failed")
 
+    def compact_window(self) -> None:
+        """Lays the sliding window's cells out as a restore would."""
+        flags, context = api.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY, self._context
+        state = (ctypes.c_uint8 * api.llama_state_seq_get_size_ext(context, SEQUENCE, flags))()
+        api.llama_state_seq_get_data_ext(context, state, len(state), SEQUENCE, flags)
+        if not api.llama_state_seq_set_data_ext(context, state, len(state), SEQUENCE, flags):
+            raise RuntimeError("llama_state_seq_set_data_ext failed")
+
     def save_file(self, path: Path) -> bool:
         no_tokens = (api.llama_token * 0)()
         written = api.llama_state_seq_save_file(self._context, bytes(path), SEQUENCE, no_tokens, 0)

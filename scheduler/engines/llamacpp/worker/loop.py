@@ -23,6 +23,7 @@ IDLE_TIDY_S = 10
 class Active:
     call: Call
     steps: Iterator[Report]
+    pause_wanted: bool = False
 
 
 def main() -> None:
@@ -46,7 +47,6 @@ class Loop:
         checking_s = time.monotonic()
         verdict = check_once(llama, command.snapshots.path / f"{command.identity}.check")
         check_s = time.monotonic() - checking_s
-        self._can_save = verdict.restores_match
         self._prefixes = Prefixes(command.identity, command.snapshots, command.recent)
         self._sequence = Sequence(llama, self._prefixes, verdict)
         self._caller = Caller(llama, self._sequence, self._prefixes)
@@ -58,6 +58,8 @@ class Loop:
         while True:
             if command := self._channel.receive(0 if self._active else IDLE_TIDY_S):
                 self._obey(command)
+            elif self._active and self._active.pause_wanted and self._sequence.restores_exactly:
+                self._pause(self._active)
             elif self._active:
                 self._step(self._active)
             else:
@@ -68,9 +70,8 @@ class Loop:
         match command:
             case Call():
                 self._active = Active(command, self._caller.steps(command))
-            case messages.Pause(call_id) if active and active.call.id == call_id and self._can_save:
-                self._paused[call_id], self._active = (active, self._sequence.save()), None
-                self._channel.send(call_id, Suspended())
+            case messages.Pause(call_id) if active and active.call.id == call_id:
+                active.pause_wanted = True
             case messages.Resume(call_id):
                 self._active, saved = self._paused.pop(call_id)
                 self._sequence.restore(saved)
@@ -80,6 +81,11 @@ class Loop:
                     self._sequence.hold(active.call.job)  # its client may well try again
             case messages.Stop(call_id) if self._paused.pop(call_id, None):
                 self._channel.send(call_id, HotseatError(Fault.CANCELLED, "Cancelled."))
+
+    def _pause(self, active: Active) -> None:
+        self._active, active.pause_wanted = None, False
+        self._paused[active.call.id] = active, self._sequence.save()
+        self._channel.send(active.call.id, Suspended())
 
     def _step(self, active: Active) -> None:
         """Any other exception ends the worker: after a failed decode its state is unknown."""

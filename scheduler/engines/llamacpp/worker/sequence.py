@@ -12,6 +12,7 @@ from scheduler.engines.llamacpp.worker.prompts import Tokenized, common_length
 from scheduler.engines.protocol import Call
 
 RESTORE_COSTS_TOKENS = 8
+COMPACT_EVERY_TOKENS = 8  # while generating
 
 
 class Sequence:
@@ -21,6 +22,7 @@ class Sequence:
         self._verdict = verdict
         self._tokens: list[int] = []
         self._reusable_tokens = 0  # computed just as a cold run of a longer prompt would have
+        self.restores_exactly = verdict.restores_match  # were it saved at this point
 
     def prefill(self, prompt: Tokenized, call: Call) -> abc.Iterator[tuple[int, int]]:
         """Yields the tokens reused and evaluated after each step. The last leaves logits."""
@@ -47,6 +49,7 @@ class Sequence:
             self._tokens += tokens[begin:end]
             if end < len(tokens) or self._verdict.splits_freely:
                 self._reusable_tokens = end
+            self._settle(compact=end < len(tokens))
             yield start, end - start
 
     def append(self, token: int) -> None:
@@ -54,6 +57,7 @@ class Sequence:
         self._tokens.append(token)
         if self._verdict.splits_freely:
             self._reusable_tokens += 1
+        self._settle(compact=len(self._tokens) % COMPACT_EVERY_TOKENS == 0)
 
     def save(self) -> Saved:
         return Saved(list(self._tokens), self._reusable_tokens, self._llama.copy_state())
@@ -65,6 +69,17 @@ class Sequence:
     def hold(self, job: str) -> None:
         if self._verdict.restores_match and 0 < len(self._tokens) == self._reusable_tokens:
             self._prefixes.hold(job, self.save())
+
+    def _settle(self, *, compact: bool) -> None:
+        """A restore moves a sliding window's cells, and sums then round differently: by up to 0.2
+        in a log-probability. So every run moves them, at each point where one might be restored.
+        """
+        if not self._verdict.restores_match:
+            return
+        slid = 0 < self._llama.window_tokens < len(self._tokens)
+        if slid and compact:
+            self._llama.compact_window()
+        self.restores_exactly = compact or not slid
 
     def _cuts(self, prompt: Tokenized) -> abc.Sequence[int]:
         """Where this prompt may be split and resumed. Logits need at least one fresh token.
