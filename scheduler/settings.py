@@ -67,7 +67,7 @@ class Table(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _know_every_key(cls, values: Any) -> Any:
+    def know_every_key(cls, values: Any) -> Any:
         for key in values if isinstance(values, dict) else ():
             if key not in cls.model_fields:
                 nearest = _nearest(key, list(cls.model_fields))
@@ -198,7 +198,8 @@ def load_settings(config: Path | None = None) -> Settings:
     path, values = places.read_config(config)
     _check_variables()
     try:
-        settings = Settings(**values)
+        # Checked first, as the constructor takes keys such as `_env_file` for its own options.
+        settings = Settings(**Settings.know_every_key(values))  # type: ignore[operator]
     except ValidationError as error:
         faults = (
             f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
@@ -206,8 +207,8 @@ def load_settings(config: Path | None = None) -> Settings:
         )
         listed = "".join(f"\n  {fault.removeprefix(': ')}" for fault in faults)
         raise HotseatError(Fault.BAD_SETTINGS, f"Bad settings in {path}:{listed}") from None
-    except ValueError as error:  # a variable that should hold JSON
-        raise HotseatError(Fault.BAD_SETTINGS, f"Bad HOTSEAT_* variable: {error}") from None
+    except ValueError as error:
+        raise HotseatError(Fault.BAD_SETTINGS, f"Bad settings in {path}: {error}") from None
     settings.socket = places.beside(path, settings.socket)
     settings.state_dir = places.beside(path, settings.state_dir)
     for model in settings.models.values():

@@ -92,7 +92,8 @@ class Completion:
                 raise
             yield _event(openai_error(error))
             return
-        yield _event(last | {"hotseat": self._hotseat(job)})
+        last["hotseat"] = self._hotseat(job)
+        yield _event(last)
         if self.request.stream_options.include_usage:
             yield _event(last | {"choices": [], "usage": _usage(job)})
         yield b"data: [DONE]\n\n"

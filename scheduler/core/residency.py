@@ -101,6 +101,8 @@ class Residency:
 
     def gone(self, model: Model, now_s: float) -> None:
         model.enter(State.ABSENT, now_s)
+        if self.gauge.sample:
+            self.gauge.sample = self.gauge.sample.without(model.name)
         if model.thrashed and model.thrashed.room_bytes is None and self.gauge.sample:
             model.thrashed = replace(model.thrashed, room_bytes=self.gauge.sample.room_bytes)
 
@@ -108,13 +110,14 @@ class Residency:
         if self.gauge.stage is not Stage.CALM and (why := runaways.collapsed(model, usage)):
             yield from self._condemn(model, why, now_s)
 
-    def served(self, model: Model, usage: Usage, now_s: float) -> None:
+    def served(self, model: Model, usage: Usage, now_s: float) -> Iterator[Action]:
         model.active_at_s = model.ran_at_s = now_s
         if not model.stay.served:
             model.stay.served = True
             self._load_settled_at_s = now_s + OWN_TRAFFIC_S
         if model.stay.must_leave is None:
             model.costs = model.costs.after_run(usage)
+        yield from self._weigh(model, now_s)
 
     def observe(self, sample: Sample | None, running: str | None, now_s: float) -> Iterator[Action]:
         elapsed_s = now_s - (now_s if self._sampled_at_s is None else self._sampled_at_s)
@@ -141,7 +144,8 @@ class Residency:
                 model.thrashed = Thrashed(now_s)
                 yield self.unload(model, why, now_s)
         for model in self.residents:
-            yield from self._weigh(model, sample, now_s)
+            model.stay.footprint = sample.footprints.get(model.name, model.stay.footprint)
+            yield from self._weigh(model, now_s)
 
     def releases(
         self, in_use: Collection[str], awaited: Collection[str], now_s: float
@@ -169,9 +173,8 @@ class Residency:
             return self.gauge.why()
         return None
 
-    def _weigh(self, model: Model, sample: Sample, now_s: float) -> Iterator[Action]:
+    def _weigh(self, model: Model, now_s: float) -> Iterator[Action]:
         stay = model.stay
-        stay.footprint = sample.footprints.get(model.name, stay.footprint)
         if stay.footprint is None or not stay.served or stay.must_leave:
             return
         stay.settled = stay.settled or stay.footprint

@@ -45,6 +45,7 @@ class Seat:
         self._target: str | None = None  # a switch, once begun, serves a task of this model
         self._gaps: defaultdict[str, Gaps] = defaultdict(Gaps)
         self._last: Entry | None = None
+        self._refused_job: str | None = None
         self._generator_displaced = False
         self._warm_ids = count(-1, -1)
 
@@ -99,7 +100,7 @@ class Seat:
                 self._vacate(running, now_s)
                 self.queue.add(running.entry)
             case events.Finished(task_id):
-                self._finish(task_id, now_s)
+                yield from self._finish(task_id, now_s)
             case events.Loaded(model, seconds):
                 self.residency.loaded(self.models[model], seconds, now_s)
             case events.LoadFailed(model, lasting):
@@ -121,8 +122,12 @@ class Seat:
         return self.running if self.running and self.running.entry.task.id == task_id else None
 
     def _admit(self, task: Task, now_s: float) -> Iterator[Action]:
-        self._gaps[task.model].request_came(now_s)
+        gaps = self._gaps[task.model]
+        if task.job != self._refused_job:  # one request's questions are not a client coming back
+            gaps.request_came(now_s)
         if why := self.refusal(task, now_s):
+            self._refused_job = task.job
+            gaps.ran_empty(now_s)
             yield Fail(task, why)
             if why.reason is Reason.DEADLINE:
                 self._want(task.model, task.priority, now_s)
@@ -141,14 +146,14 @@ class Seat:
         elif (entry := self.queue.remove(task_id)) and entry.started:
             yield Stop(entry.task, Why(Reason.CANCELLED))
 
-    def _finish(self, task_id: int, now_s: float) -> None:
+    def _finish(self, task_id: int, now_s: float) -> Iterator[Action]:
         running = self._running(task_id)
         if running is None:
             return
         self._vacate(running, now_s)
         self._last = entry = running.entry
         model = entry.task.model
-        self.residency.served(self.models[model], entry.usage, now_s)
+        yield from self.residency.served(self.models[model], entry.usage, now_s)
         for other, gaps in self._gaps.items():
             if other != model:
                 gaps.another_model_answered()

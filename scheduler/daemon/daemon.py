@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from datetime import UTC
+from datetime import UTC, datetime
 
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
@@ -40,7 +40,9 @@ class Daemon:
         self._preparing = [asyncio.create_task(self._prepare(name)) for name in self.desk.engines]
         self._chores.add_job(self._sample, "interval", seconds=SAMPLE_EVERY_S)
         self._chores.add_job(self.flush, "interval", seconds=FLUSH_EVERY_S)
-        self._chores.add_job(self._prune, "interval", seconds=PRUNE_EVERY_S)
+        self._chores.add_job(
+            self._prune, "interval", seconds=PRUNE_EVERY_S, next_run_time=datetime.now(UTC)
+        )
         self._chores.start()
 
     async def stop_work(self) -> None:

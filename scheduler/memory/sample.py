@@ -1,7 +1,7 @@
 """One description of memory for every operating system."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
 
@@ -60,3 +60,10 @@ class Sample:
         """Free and reclaimable memory. Neither swap nor resident models' weights count."""
         weights_bytes = sum(footprint.mapped_bytes for footprint in self.footprints.values())
         return self.levels.free_bytes + max(0, self.levels.cache_bytes - weights_bytes)
+
+    def without(self, model: str) -> "Sample":
+        """As it will read once that model has gone."""
+        others = dict(self.footprints)
+        freed_bytes = others.pop(model).anonymous_bytes if model in others else 0
+        levels = replace(self.levels, free_bytes=self.levels.free_bytes + freed_bytes)
+        return replace(self, levels=levels, footprints=others)

@@ -7,7 +7,12 @@ from itertools import pairwise
 from scheduler.engines.llamacpp.snapshots import Snapshot
 from scheduler.engines.llamacpp.worker.checks import Verdict
 from scheduler.engines.llamacpp.worker.llama import Llama
-from scheduler.engines.llamacpp.worker.prefixes import Prefixes, Saved, is_worth_writing
+from scheduler.engines.llamacpp.worker.prefixes import (
+    LEAST_GAIN_TOKENS,
+    Prefixes,
+    Saved,
+    is_worth_writing,
+)
 from scheduler.engines.llamacpp.worker.prompts import Tokenized, common_length
 from scheduler.engines.protocol import Call
 
@@ -29,12 +34,15 @@ class Sequence:
         tokens, prefixes = prompt.tokens, self._prefixes
         cuts = self._cuts(prompt)
         start, on_disk = self._reuse(tokens, cuts)
-        to_write = []
+        # Reuse may have run a few tokens past a prefix that is worth keeping.
+        to_write, slack = [], LEAST_GAIN_TOKENS if self._llama.can_rewind else 0
         if self._verdict.restores_match:
             for length in prefixes.recurring(prompt, call.job, on_disk):
                 length = _last_cut(cuts, length)
-                if length >= start and is_worth_writing(length, on_disk):
+                if length >= start - slack and is_worth_writing(length, on_disk):
                     to_write.append(on_disk := length)
+        if to_write and to_write[0] < start:
+            self._cut_back(start := to_write[0])
         to_hold = prompt.boundaries[-1:] if call.more_follow else []
         if not call.more_follow:
             prefixes.release(call.job)
@@ -117,12 +125,16 @@ class Sequence:
             return self._reuse(tokens, [cut for cut in cuts if cut != snapshot.length])
         if held and in_memory > live:
             self.restore(held)
-        elif not live:
-            self._llama.clear()
-        elif live < len(self._tokens):
-            self._llama.rewind(live)
-        self._tokens, self._reusable_tokens = tokens[:in_memory], in_memory
+        else:
+            self._cut_back(live)
         return in_memory, snapshot.length if snapshot else 0
+
+    def _cut_back(self, length: int) -> None:
+        if not length:
+            self._llama.clear()
+        elif length < len(self._tokens):
+            self._llama.rewind(length)
+        self._tokens, self._reusable_tokens = self._tokens[:length], length
 
     def _longest_snapshot(self, tokens: list[int], cuts: abc.Sequence[int]) -> Snapshot | None:
         if not self._verdict.restores_match:

@@ -1,0 +1,157 @@
+import asyncio
+import http.server
+import threading
+
+import psutil
+import pytest
+
+from scheduler.engines.llamacpp.worker.llama import CPU_STEP_TOKENS, GPU_STEP_TOKENS
+from scheduler.engines.protocol import Call, Step, Suspended
+from scheduler.errors import Fault, HotseatError
+from tests.support.daemons import failure
+from tests.support.engines import Result, bench, chat, read
+from tests.support.prose import prose
+
+
+@pytest.mark.parametrize("kind", ["small", "sliding", "recurrent"])
+def test_interrupted_text_is_the_same_as_if_nothing_had_happened(tmp_path, models, kind):
+    work = chat(f"Continue: {prose(200, 1)}", max_tokens=60, temperature=1, seed=5)
+    urgent = read(prose(30, 2))
+
+    async def interrupted(engine):
+        result, judgments, steps = Result(), [], 0
+        async for event in engine.engine.run(Call(10_000, "long", work)):
+            result.take(event)
+            if isinstance(event, Suspended):
+                judgments.append((result.usage.output_tokens, await engine.collect(urgent)))
+                engine.engine.resume(10_000)
+            elif (steps := steps + 1) % 3 == 1:
+                engine.engine.pause(10_000)
+        return result, judgments
+
+    with bench(tmp_path, models[kind], enabled=False) as engine:
+        plain, alone = engine.run(work), engine.run(urgent)
+        result, judgments = engine.wait(interrupted(engine))
+    assert result.text == plain.text
+    assert result.usage.prompt_tokens == plain.usage.prompt_tokens
+    assert {bool(written) for written, _ in judgments} == {False, True}
+    assert {judgment.outcome for _, judgment in judgments} == {alone.outcome}
+
+
+def test_a_cancel_lands_within_a_step_and_a_retry_goes_on_from_there(tmp_path, models):
+    long = read(prose(700, 1))
+
+    async def cancelled(engine):
+        steps = []
+        with pytest.raises(HotseatError, match="Cancelled"):
+            async for event in engine.engine.run(Call(10_000, "first", long)):
+                assert isinstance(event, Step)
+                steps.append(event.usage.evaluated_tokens)
+                if len(steps) == 2:
+                    engine.engine.stop(10_000)
+        return steps
+
+    with bench(tmp_path, models["small"]) as engine:
+        steps = engine.wait(cancelled(engine))
+        engine.run(chat("Something else."))
+        retry = engine.run(long)
+    assert steps[0] in (CPU_STEP_TOKENS, GPU_STEP_TOKENS) and len(steps) <= 3
+    assert retry.usage.reused_tokens == steps[-1]
+
+
+def test_twenty_load_cycles_leave_nothing_behind(tmp_path, models):
+    me = psutil.Process()
+    with bench(tmp_path, models["sliding"]) as engine:
+        engine.wait(engine.engine.unload())
+        before = me.num_fds(), len(me.children())
+        for cycle in range(20):
+            engine.reload()
+            if cycle % 2:
+                engine.run(chat("Hello.", max_tokens=1))
+            engine.wait(engine.engine.unload())
+            assert engine.engine.footprint() is None
+        assert (me.num_fds(), len(me.children())) == before
+
+
+@pytest.mark.parametrize("kind", ["small", "large", "sliding", "recurrent"])
+@pytest.mark.parametrize("context", [4096, 8192])
+def test_the_estimate_is_within_15_percent_of_the_footprint(tmp_path, models, kind, context):
+    with bench(tmp_path, models[kind], context) as engine:
+        engine.run(read(prose(20, 1)))
+        estimate_bytes = engine.wait(engine.engine.prepare()).estimate_bytes
+        assert estimate_bytes == pytest.approx(engine.engine.footprint().total_bytes, rel=0.15)
+
+
+def test_the_estimate_knows_that_only_one_layer_in_four_grows_with_the_context(tmp_path, models):
+    def estimate(kind, context):
+        with bench(tmp_path, models[kind], context, load=False) as engine:
+            return engine.wait(engine.engine.prepare()).working_bytes / 2
+
+    one_layer_bytes = 2 * 64 * 2 * 32768  # keys and values, of one head, in 16 bits
+    for kind in ("sliding", "recurrent"):
+        growth = estimate(kind, 65536) - estimate(kind, 32768)
+        assert growth == pytest.approx(one_layer_bytes, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("content", "told"),
+    [(None, "no file"), (0, "damaged"), (100, "damaged"), (-5000, "damaged")],
+)
+def test_a_missing_or_damaged_file_is_named(tmp_path, models, content, told):
+    path = tmp_path / "model.gguf"
+    if content is not None:
+        path.write_bytes(models["sliding"].read_bytes()[:content])
+    with bench(tmp_path, path, load=False) as engine:
+        error = failure(engine.wait, engine.engine.prepare())
+    assert error.fault is Fault.BAD_MODEL_FILE
+    assert told in error.message and str(path) in error.message
+
+
+@pytest.fixture
+def hub(tmp_path, models, monkeypatch):
+    """A local server that answers as Hugging Face does."""
+    data, requests = models["sliding"].read_bytes(), []
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            requests.append(self.path)
+            found = self.path == "/owner/repo/resolve/main/tiny.gguf"
+            self.send_response(200 if found else 404)
+            self.send_header("Content-Length", str(len(data) * found))
+            self.send_header("ETag", '"abc123"')
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.end_headers()
+            return found
+
+        def do_GET(self):
+            if self.do_HEAD():
+                for start in range(0, len(data), 1 << 20):
+                    self.wfile.write(data[start : start + (1 << 20)])
+                    threading.Event().wait(0.02)
+
+        def log_message(self, *arguments):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+        yield requests
+        server.shutdown()
+
+
+def test_a_download_shows_progress_and_happens_once(tmp_path, hub):
+    async def watched(engine):
+        preparing, seen = asyncio.ensure_future(engine.prepare()), []
+        while not (await asyncio.wait([preparing], timeout=0.01))[0]:
+            seen.append(engine.status()["download"])
+        return [one for one in seen if one and 0 < one["done_bytes"] < one["total_bytes"]]
+
+    with bench(tmp_path, "hf:owner/repo/tiny.gguf", load=False) as engine:
+        assert engine.wait(watched(engine.engine))
+    hub.clear()
+    with bench(tmp_path, "hf:owner/repo/tiny.gguf") as engine:
+        assert engine.run(chat("Hello.")).outcome == "length"
+    assert hub == []
+    with bench(tmp_path, "hf:owner/repo/absent.gguf", load=False) as engine:
+        assert "cannot download" in failure(engine.wait, engine.engine.prepare()).message

@@ -1,0 +1,107 @@
+import math
+
+import pytest
+
+from scheduler.errors import Fault
+from scheduler.judging.answers import Answer
+from scheduler.judging.asking import ask
+from scheduler.judging.formats import FORMATS, State
+from scheduler.judging.questions import Choice, Noul, Score
+from scheduler.judging.reads import Reading
+from tests.support.daemons import failure
+
+
+def answer_with(question, respond, format="chat", most_labels=255):
+    asking, asked = ask(State("text"), question, FORMATS[format], most_labels), []
+    reads = next(asking)
+    try:
+        while True:
+            asked.append(reads)
+            reads = asking.send([respond(read) for read in reads])
+    except StopIteration as end:
+        return end.value, asked
+
+
+def reading(*probabilities):
+    return Reading(tuple(math.log(p) if p else -math.inf for p in probabilities))
+
+
+def choice(count):
+    return Choice(criteria={f"option{n:03}": None for n in range(count)})
+
+
+def test_probabilities_are_renormalised_over_the_labels_and_the_mass_is_kept():
+    answer, _ = answer_with(Noul(instructions="?"), lambda _: reading(0.3, 0.1))
+    assert answer.probabilities == pytest.approx((0.75, 0.25))
+    assert answer.label_mass == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize("nothing", [reading(0, 0), Reading((math.nan, -1))])
+def test_no_label_at_all_is_an_error(nothing):
+    error = failure(answer_with, Noul(instructions="?"), lambda _: nothing)
+    assert error.fault is Fault.UNTRUSTED_READ
+
+
+def test_confidence_and_score_by_known_values():
+    assert Answer(choice(4), (0.7, 0.1, 0.1, 0.1), 1).confidence == pytest.approx(0.6)
+    assert Answer(choice(1), (1.0,), 1).confidence == 1
+    score = Answer(Score(criteria=["a", "b", "c"]), (0.1, 0.2, 0.7), 1)
+    assert score.score == pytest.approx(1.6)
+    assert score.confidence == pytest.approx(1 - 0.4 / (2 / 3))
+    assert (score.tested(None), score.tested(1)) == pytest.approx((0.7, 0.9))
+
+
+def test_closeness_is_in_log_odds_from_the_threshold_or_the_runner_up():
+    low = Answer(Noul(instructions="?"), (0.02, 0.98), 1)
+    assert low.margin_log_odds(None, 0.5, None) == pytest.approx(math.log(49))
+    assert low.margin_log_odds(0.01, 0.5, None) == pytest.approx(math.log(99 / 49))
+    tied = Answer(choice(3), (0.2, 0.5, 0.3), 1)
+    assert tied.margin_log_odds(None, 0.5, None) == pytest.approx(math.log(5 / 3))
+
+
+@pytest.mark.parametrize("count", [26, 27, 77, 255])
+@pytest.mark.parametrize("format", ["chat", "jevk5"])
+def test_many_options_go_through_a_knockout_that_finds_the_favourite(count, format):
+    def respond(read):
+        listed = [n for n in range(count) if f"option{n:03}" in "".join(read.prompt.texts())]
+        assert len(listed) == len(read.labels) <= FORMATS[format].most_labels
+        return reading(*(0.7 if n == 20 else 0.01 for n in listed))
+
+    answer, rounds = answer_with(choice(count), respond, format)
+    assert answer.likeliest == 20
+    assert sum(answer.probabilities) == pytest.approx(1)
+    assert len(rounds) == (1 if count <= FORMATS[format].most_labels else 2)
+
+
+def test_a_knockouts_weights_by_known_values():
+    replies = iter([reading(0.8, 0.2), reading(0.4, 0.6), reading(0.75, 0.25)])
+    answer, _ = answer_with(choice(4), lambda _: next(replies), most_labels=2)
+    a_finalist = 0.75 * 0.8 + 0.25 * 0.6
+    expected = (0.75 * a_finalist, 0.75 * 0.2, 0.25 * 0.4, 0.25 * a_finalist)
+    assert answer.probabilities == pytest.approx(expected)
+
+
+def test_jevk5s_prompt_matches_to_the_byte_and_its_temperature_applies():
+    question = Noul(instructions='Is "café" here?')
+    read = FORMATS["jevk5"].read(State({"post": "é"}), question, question.options())
+    assert "".join(read.prompt.texts()) == (
+        "<|im_start|>system\nApply the supplied criterion to the supplied evidence. Choose exactly "
+        "one listed option. Respond with only its uppercase letter, with no explanation or "
+        'reasoning.<|im_end|>\n<|im_start|>user\n{"evidence": {"post": "é"}, "criterion": '
+        '"Is \\"café\\" here?", "options": [{"letter": "A", "description": "true: The proposition '
+        'is true."}, {"letter": "B", "description": "false: The proposition is false."}]}'
+        "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
+    )
+    answer, _ = answer_with(question, lambda _: reading(0.8, 0.2), "jevk5")
+    assert answer.probabilities[0] == pytest.approx(1 / (1 + 0.25 ** (1 / 1.22)))
+
+
+@pytest.mark.parametrize("format", FORMATS.values())
+def test_a_callers_text_is_never_frame_and_the_state_comes_before_the_question(format):
+    question = Choice(instructions="ASKED", criteria={"LABEL": "ABOUT", "other": None})
+    [message] = format.read(State("STATE"), question, question.options()).prompt.messages
+    frames = "".join(segment.text for segment in message.segments if segment.frame)
+    assert not any(word in frames for word in ("ASKED", "LABEL", "ABOUT", "STATE"))
+    boundary = [segment.recurs for segment in message.segments].index(True) + 1
+    shared = "".join(segment.text for segment in message.segments[:boundary])
+    assert "STATE" in shared and "ASKED" not in shared

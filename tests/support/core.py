@@ -1,0 +1,84 @@
+"""The core on a virtual clock, with shorthand for scenarios."""
+
+import math
+from itertools import count
+
+from scheduler.core import events
+from scheduler.core.costs import Costs
+from scheduler.core.models import State
+from scheduler.core.policy import Policy
+from scheduler.core.tasks import Priority, Task
+from scheduler.memory.sample import Footprint, KernelLevel, Levels, Paging, Sample
+from scheduler.simulation.machine import Machine
+from scheduler.units import GIB
+
+INTERACTIVE, NORMAL, BACKGROUND = Priority
+TOKENS_PER_S = 100
+STEP_S = 0.5
+
+
+class World(Machine):
+    """Models A, B and C. A load takes 2 s and an unload 0.1 s, unless told otherwise."""
+
+    def __init__(self, load_s=2, sizes_gib=(4, 4, 4), idle_unload_s=math.inf, **policy):
+        costs = Costs(load_s, 0.1, TOKENS_PER_S, 10)
+        super().__init__(
+            Policy(**({"one_resident": True} | policy)), dict.fromkeys("ABC", costs), STEP_S
+        )
+        for name, size_gib in zip("ABC", sizes_gib, strict=False):
+            self.tell(events.Described(name, int(size_gib * GIB), costs, idle_unload_s))
+        self.ids = count()
+        self.held_gib = dict(zip("ABC", sizes_gib, strict=False))
+        self.others_gib, self.per_s, self.kernel_level = 2, Paging(), KernelLevel.NORMAL
+
+    def send(self, model, at_s=0, run_s=1, priority=NORMAL, deadline_s=math.inf):
+        tokens = int(run_s * TOKENS_PER_S)
+        number = next(self.ids)
+        task = Task(number, f"job{number}", model, priority, at_s + deadline_s, tokens)
+        self.at(at_s, events.Arrived(task))
+        return task
+
+    def client(self, model, requests, at_s=0, gap_s=0.01, **task):
+        """Sends one request at a time."""
+        earlier, mine = self.on_answer, [self.send(model, at_s, **task)]
+
+        def on_answer(answered):
+            earlier(answered)
+            if answered == mine[-1] and len(mine) < requests:
+                mine.append(self.send(model, self.now_s + gap_s, **task))
+
+        self.on_answer = on_answer
+        return mine
+
+    def watch_memory(self, until_s):
+        """Samples a 16 GiB machine twice a second."""
+        for half_seconds in range(int(until_s * 2)):
+            self.at(half_seconds / 2, lambda: self.tell(events.Sampled(self.sample())))
+
+    def sample(self):
+        present = (State.RESIDENT, State.LOADING)
+        held = {
+            name: Footprint(0, int(self.held_gib[name] * GIB), "test")
+            for name, model in self.seat.models.items()
+            if model.state in present
+        }
+        free = (16 - self.others_gib) * GIB - sum(one.total_bytes for one in held.values())
+        levels = Levels(16 * GIB, max(0, int(free)), 0, kernel_level=self.kernel_level)
+        return Sample(levels, self.per_s, held)
+
+    def change(self, at_s, **facts):
+        self.at(at_s, lambda: vars(self).update(facts))
+
+    def all(self, kind):
+        return [item for _, item in self.log if isinstance(item, kind)]
+
+    def models_of(self, kind):
+        return "".join(getattr(item, "task", item).model for item in self.all(kind))
+
+    def when(self, kind, task=None):
+        """The time of the first such entry in the log, for the task if one is given."""
+        for at_s, item in self.log:
+            task_id = item.task.id if hasattr(item, "task") else getattr(item, "task_id", None)
+            if isinstance(item, kind) and (task is None or task_id == task.id):
+                return at_s
+        return None

@@ -1,0 +1,80 @@
+"""Drives one real llama.cpp engine, with its real worker, from a plain test."""
+
+import asyncio
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+
+from scheduler.core.tasks import Usage
+from scheduler.engines.fleet import Fleet
+from scheduler.engines.protocol import Call, Done, Generate, Sampling, Step
+from scheduler.judging.formats import FORMATS, State
+from scheduler.judging.prompt import Message, Prompt, Segment
+from scheduler.judging.questions import Noul
+from scheduler.memory.sensor import Sensor
+from scheduler.settings import Settings
+
+ids = count(1)
+
+
+def read(state, instructions="Is this about a bridge?"):
+    question = Noul(instructions=instructions)
+    return FORMATS["chat"].read(State(state), question, question.options())
+
+
+def chat(user, system=None, max_tokens=8, **sampling):
+    messages = [Message("system", (Segment(system, recurs=True),))] if system else []
+    prompt = Prompt((*messages, Message("user", (Segment(user),))))
+    return Generate(prompt, Sampling(**({"temperature": 0} | sampling)), max_tokens)
+
+
+@dataclass
+class Result:
+    outcome: object = None
+    usage: Usage = None
+    text: str = ""
+
+    def take(self, event):
+        if isinstance(event, Step):
+            self.usage, self.text = event.usage, self.text + event.text
+        elif isinstance(event, Done):
+            self.outcome = event.outcome
+
+
+class Bench:
+    def __init__(self, runner, fleet, state_dir):
+        self.wait = runner.run
+        self.engine = fleet.by_model["model"]
+        self.snapshots = state_dir / "snapshots"
+
+    def reload(self):
+        self.wait(self.engine.unload())
+        self.wait(self.engine.prepare())
+        self.wait(self.engine.load(lambda error: None))
+
+    def run(self, work, job=None, more_follow=False):
+        return self.wait(self.collect(work, job, more_follow))
+
+    async def collect(self, work, job=None, more_follow=False):
+        result, number = Result(), next(ids)
+        async for event in self.engine.run(Call(number, job or f"job{number}", work, more_follow)):
+            result.take(event)
+        return result
+
+    def files(self):
+        return sorted(self.snapshots.glob("v1-*"))
+
+
+@contextmanager
+def bench(state_dir, source, context=1024, load=True, **snapshots):
+    model = {"source": str(source), "context": context}
+    settings = Settings(state_dir=state_dir, models={"model": model}, snapshots=snapshots)
+    with asyncio.Runner() as runner:
+        fleet = Fleet(settings, Sensor())
+        try:
+            made = Bench(runner, fleet, state_dir)
+            if load:
+                made.reload()
+            yield made
+        finally:
+            runner.run(fleet.close())

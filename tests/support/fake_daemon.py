@@ -1,0 +1,32 @@
+"""The real daemon with fake workers. A `memory.json` beside the settings replaces the sensor."""
+
+import json
+import sys
+from functools import partial
+from pathlib import Path
+
+from scheduler.api.server import serve
+from scheduler.engines.fleet import Fleet
+from scheduler.memory.sample import KernelLevel, Levels, Paging
+from scheduler.memory.sensor import Sensor, system_reader
+from scheduler.settings import load_settings
+
+WORKER = (sys.executable, "-P", str(Path(__file__).with_name("fake_worker.py")))
+
+
+class ScriptedReader:
+    def __init__(self, script):
+        self.script = script
+        self.footprint = system_reader().footprint
+
+    def read(self):
+        levels = json.loads(self.script.read_text())
+        levels["kernel_level"] = KernelLevel(levels.get("kernel_level", "normal"))
+        return Levels(**levels), Paging()
+
+
+if __name__ == "__main__":
+    config = Path(sys.argv[-1])
+    script = config.with_name("memory.json")
+    reader = partial(ScriptedReader, script) if script.exists() else system_reader
+    serve(load_settings(config), partial(Fleet, worker_command=WORKER), partial(Sensor, reader))
