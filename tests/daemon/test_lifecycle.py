@@ -156,10 +156,10 @@ def test_a_client_that_hangs_up_has_its_job_dropped(folder, path, body):
 
 
 def test_a_reader_that_stalls_does_not_hold_the_seat(folder):
-    with fake(folder, {"step_s": 0}) as daemon:
-        with send_only(daemon, "/v1/chat/completions", chat("steps=5000", stream=True)):
-            until(lambda: journal(folder, "call"))
-            assert daemon.client.judge(noul(model="judge"))
+    body = chat("steps=5000", stream=True)
+    with fake(folder, {"step_s": 0}) as daemon, send_only(daemon, "/v1/chat/completions", body):
+        until(lambda: journal(folder, "call"))
+        assert daemon.client.judge(noul(model="judge"))
 
 
 def test_a_full_queue_is_refused_with_a_time_to_retry(folder):

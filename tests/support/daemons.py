@@ -9,7 +9,6 @@ from pathlib import Path
 
 import httpx
 import psutil
-import pytest
 
 from scheduler.errors import HotseatError
 from scheduler.launch import HOTSEAT, launch, write_settings
@@ -84,9 +83,11 @@ def send_only(daemon, path, body):
 
 
 def failure(call, *arguments):
-    with pytest.raises(HotseatError) as caught:
-        call(*arguments)
-    return caught.value
+    try:
+        result = call(*arguments)
+    except HotseatError as error:
+        return error
+    raise AssertionError(f"expected an error, got {result!r}")
 
 
 def until(condition, within_s=30):
