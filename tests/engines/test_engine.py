@@ -5,7 +5,7 @@ import threading
 import psutil
 import pytest
 
-from scheduler.engines.llamacpp.worker.llama import CPU_STEP_TOKENS, GPU_STEP_TOKENS
+from scheduler.engines.llamacpp.worker.llama import LONG_STEP_TOKENS
 from scheduler.engines.protocol import Call, Step, Suspended
 from scheduler.errors import Fault, HotseatError
 from tests.support.daemons import failure
@@ -55,7 +55,7 @@ def test_a_cancel_lands_within_a_step_and_a_retry_goes_on_from_there(tmp_path, m
         steps = engine.wait(cancelled(engine))
         engine.run(chat("Something else."))
         retry = engine.run(long)
-    assert steps[0] in (CPU_STEP_TOKENS, GPU_STEP_TOKENS) and len(steps) <= 3
+    assert len(steps) <= 3 and 0 < steps[-1] <= 3 * LONG_STEP_TOKENS
     assert retry.usage.reused_tokens == steps[-1]
 
 

@@ -30,6 +30,9 @@ class Channel:
         except queue.Empty:
             return None
 
+    def has_command(self) -> bool:
+        return not self._commands.empty()
+
     def send(self, call_id: int, report: Report) -> None:
         self._reports.write(frame((call_id, report)))
         self._reports.flush()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import llama_cpp as api
@@ -20,6 +21,9 @@ Logits = NDArray[np.float32]
 # A step is the longest that a pause or a cancel waits. A GPU needs more tokens to be kept busy.
 CPU_STEP_TOKENS = 32
 GPU_STEP_TOKENS = 128
+# Each step reads all of the weights, so long ones are a tenth faster. They can be abandoned.
+LONG_STEP_TOKENS = 128
+ABORTED = 2
 SEQUENCE = 0
 GGML_LOG_LEVEL_ERROR = 4
 
@@ -52,10 +56,6 @@ class Llama:
         self.context_tokens = context
         self.step_tokens = GPU_STEP_TOKENS if self.on_gpu else CPU_STEP_TOKENS
         model = _load_weights(path, dry_run)
-        self._context = self._open_context(model, path, threads)
-        self._memory = api.llama_get_memory(self._context)
-        if not self._memory or api.llama_model_has_encoder(model):
-            raise HotseatError(Fault.BAD_MODEL_FILE, f"{path} is not a model that generates text.")
         self.vocabulary = Vocabulary(model)
         self.weights_bytes = api.llama_model_size(model)
         self.window_tokens = api.llama_model_n_swa(model)
@@ -65,8 +65,14 @@ class Llama:
             or api.llama_model_is_recurrent(model)
             or api.llama_model_is_hybrid(model)
         )
-        self._batch = api.llama_batch_init(self.step_tokens, 0, 1)
-        for index in range(self.step_tokens):
+        self.can_abandon = self.can_rewind and not self.on_gpu
+        self._batch_tokens = LONG_STEP_TOKENS if self.can_abandon else self.step_tokens
+        self._context = self._open_context(model, path, threads)
+        self._memory = api.llama_get_memory(self._context)
+        if not self._memory or api.llama_model_has_encoder(model):
+            raise HotseatError(Fault.BAD_MODEL_FILE, f"{path} is not a model that generates text.")
+        self._batch = api.llama_batch_init(self._batch_tokens, 0, 1)
+        for index in range(self._batch_tokens):
             self._batch.n_seq_id[index], self._batch.seq_id[index][0] = 1, SEQUENCE
 
     def _open_context(
@@ -74,7 +80,7 @@ class Llama:
     ) -> api.llama_context_p:
         params = api.llama_context_default_params()
         params.n_ctx = self.context_tokens
-        params.n_batch = params.n_ubatch = self.step_tokens
+        params.n_batch = params.n_ubatch = self._batch_tokens
         params.n_seq_max = params.n_outputs_max = 1
         params.n_threads = params.n_threads_batch = threads or _cores()
         params.pooling_type = api.LLAMA_POOLING_TYPE_NONE
@@ -86,16 +92,33 @@ class Llama:
             raise _failure(f"cannot give {path} a context of {self.context_tokens} tokens")
         return context
 
-    def decode(self, tokens: Sequence[int], position: int, *, want_logits: bool) -> None:
+    def decode(self, tokens: Sequence[int], position: int, *, want_logits: bool) -> bool:
+        """False if it was abandoned."""
         batch = self._batch
         batch.n_tokens = len(tokens)
         for index, token in enumerate(tokens):
             batch.token[index], batch.pos[index], batch.logits[index] = token, position + index, 0
         batch.logits[len(tokens) - 1] = want_logits
-        if code := api.llama_decode(self._context, batch):
-            raise RuntimeError(f"llama_decode returned {code}")
+        code = api.llama_decode(self._context, batch)
         api.llama_synchronize(self._context)
         log.clear()
+        if code == ABORTED:
+            self.rewind(position)
+        elif code:
+            raise RuntimeError(f"llama_decode returned {code}")
+        return not code
+
+    @contextmanager
+    def abandoning_if(self, condition: Callable[[], bool]) -> Iterator[None]:
+        """The condition is asked after each operation, which is too dear for single tokens."""
+        callback = api.ggml_abort_callback(lambda _: condition())
+        api.llama_set_abort_callback(self._context, callback, ctypes.c_void_p())
+        try:
+            yield
+        finally:
+            api.llama_set_abort_callback(
+                self._context, api.ggml_abort_callback(), ctypes.c_void_p()
+            )
 
     def logits(self) -> Logits:
         """A view of the last decode's, valid until the next."""

@@ -48,7 +48,7 @@ class Loop:
         verdict = check_once(llama, command.snapshots.path / f"{command.identity}.check")
         check_s = time.monotonic() - checking_s
         self._prefixes = Prefixes(command.identity, command.snapshots, command.recent)
-        self._sequence = Sequence(llama, self._prefixes, verdict)
+        self._sequence = Sequence(llama, self._prefixes, verdict, channel.has_command)
         self._caller = Caller(llama, self._sequence, self._prefixes)
         self._active: Active | None = None
         self._paused: dict[int, tuple[Active, Saved]] = {}

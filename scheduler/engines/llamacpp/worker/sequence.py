@@ -2,11 +2,12 @@
 
 from bisect import bisect_right
 from collections import abc
+from contextlib import nullcontext
 from itertools import pairwise
 
 from scheduler.engines.llamacpp.snapshots import Snapshot
 from scheduler.engines.llamacpp.worker.checks import Verdict
-from scheduler.engines.llamacpp.worker.llama import Llama
+from scheduler.engines.llamacpp.worker.llama import LONG_STEP_TOKENS, Llama
 from scheduler.engines.llamacpp.worker.prefixes import (
     LEAST_GAIN_TOKENS,
     Prefixes,
@@ -21,7 +22,14 @@ COMPACT_EVERY_TOKENS = 8  # while generating
 
 
 class Sequence:
-    def __init__(self, llama: Llama, prefixes: Prefixes, verdict: Verdict) -> None:
+    def __init__(
+        self,
+        llama: Llama,
+        prefixes: Prefixes,
+        verdict: Verdict,
+        interrupted: abc.Callable[[], bool],
+    ) -> None:
+        self._interrupted = interrupted
         self._llama = llama
         self._prefixes = prefixes
         self._verdict = verdict
@@ -47,18 +55,17 @@ class Sequence:
         if not call.more_follow:
             prefixes.release(call.job)
 
-        fixed = sorted({start, *to_write, *to_hold, len(tokens)})
-        for begin, end in pairwise(self._steps([at for at in fixed if at >= start], cuts)):
-            if begin in to_write:
+        ends = {*to_write, *to_hold, len(tokens), *(() if self._verdict.splits_freely else cuts)}
+        long_steps = self._verdict.splits_freely and self._llama.can_abandon
+        for end in sorted(end for end in ends if end >= start):
+            while len(self._tokens) < end:
+                # After one interruption the steps are short, so that many cannot undo its progress.
+                long_steps = self._step(tokens, end, long=long_steps)
+                yield start, len(self._tokens) - start
+            if end in to_write:
                 self._write()
-            if begin in to_hold and not any(len(s.tokens) == begin for s in prefixes.held(tokens)):
+            if end in to_hold and not any(len(s.tokens) == end for s in prefixes.held(tokens)):
                 self.hold(call.job)
-            self._llama.decode(tokens[begin:end], begin, want_logits=end == len(tokens))
-            self._tokens += tokens[begin:end]
-            if end < len(tokens) or self._verdict.splits_freely:
-                self._reusable_tokens = end
-            self._settle(compact=end < len(tokens))
-            yield start, end - start
 
     def append(self, token: int) -> None:
         self._llama.decode([token], len(self._tokens), want_logits=True)
@@ -101,14 +108,18 @@ class Sequence:
         step = self._llama.step_tokens
         return [cut for begin, end in pairwise(edges) for cut in range(begin, end, step)]
 
-    def _steps(self, fixed: list[int], cuts: abc.Sequence[int]) -> list[int]:
-        if not self._verdict.splits_freely:
-            return [*(cut for cut in cuts if cut >= fixed[0]), fixed[-1]]
-        step = self._llama.step_tokens
-        return [
-            *(at for begin, end in pairwise(fixed) for at in range(begin, end, step)),
-            fixed[-1],
-        ]
+    def _step(self, tokens: list[int], limit: int, *, long: bool) -> bool:
+        """Returns whether it was a long step that went through."""
+        llama, begin = self._llama, len(self._tokens)
+        end = min(limit, begin + (LONG_STEP_TOKENS if long else llama.step_tokens))
+        with llama.abandoning_if(self._interrupted) if long else nullcontext():
+            if not llama.decode(tokens[begin:end], begin, want_logits=end == len(tokens)):
+                return False
+        self._tokens += tokens[begin:end]
+        if end < len(tokens) or self._verdict.splits_freely:
+            self._reusable_tokens = end
+        self._settle(compact=end < len(tokens))
+        return long
 
     def _reuse(self, tokens: list[int], cuts: abc.Sequence[int]) -> tuple[int, int]:
         """Leaves the best known prefix live. Returns its length, and the longest on disk."""
