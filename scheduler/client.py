@@ -1,12 +1,16 @@
-"""A small client of the daemon, for the commands."""
+"""A small client of the daemon, for the commands.
 
+It uses http.client because importing httpx would double the time that a prompt hook takes to start.
+"""
+
+import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
-from json import dumps, loads
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection, HTTPException, HTTPResponse
+from json import dumps, load, loads
 from pathlib import Path
 from typing import Any
-
-import httpx
+from urllib.parse import urlencode
 
 from scheduler.errors import Fault, HotseatError
 
@@ -15,16 +19,10 @@ STATUS_TIMEOUT_S = 10
 
 
 class Client:
+    """Each request has a connection of its own, so threads can share a client."""
+
     def __init__(self, socket: Path) -> None:
         self._socket = socket
-        # Work may queue for minutes, so there is no time limit. There is no TLS to verify either.
-        transport = httpx.HTTPTransport(uds=str(socket), verify=False)
-        self._http = httpx.Client(
-            transport=transport, base_url="http://localhost", timeout=None, trust_env=False
-        )
-
-    def close(self) -> None:
-        self._http.close()
 
     def status(self) -> Json:
         return self.request("GET", "/hotseat/status", timeout_s=STATUS_TIMEOUT_S)
@@ -36,20 +34,16 @@ class Client:
         return self.request("POST", "/v1/chat/completions", request)
 
     def stream_chat(self, request: Json) -> Iterator[Json]:
-        body = dumps(request | {"stream": True})
-        with self._reaching(), self._http.stream("POST", "/v1/chat/completions", content=body) as r:
-            if r.is_error:
-                raise _error(loads(r.read()))
-            # Not iter_lines, which also splits at the Unicode separators that JSON leaves bare.
-            pending = b""
-            for data in r.iter_bytes():
-                *events, pending = (pending + data).split(b"\n\n")
-                for event in events:
-                    if event.startswith(b"data: {"):
-                        chunk = loads(event.removeprefix(b"data: "))
-                        if "error" in chunk:
-                            raise _error(chunk)
-                        yield chunk
+        with self._send("POST", "/v1/chat/completions", request | {"stream": True}) as response:
+            for line in response:
+                if line.startswith(b"data: [DONE]"):
+                    return
+                if line.startswith(b"data: "):
+                    chunk = loads(line.removeprefix(b"data: "))
+                    if "error" in chunk:
+                        raise _error(chunk)
+                    yield chunk
+            raise ConnectionError("the text was cut off")
 
     def request(
         self,
@@ -60,29 +54,35 @@ class Client:
         timeout_s: float | None = None,
         **query: str | int,
     ) -> Json:
-        content = None if body is None else dumps(body)
-        with self._reaching():
-            response = self._http.request(
-                method, path, content=content, params=query, timeout=timeout_s
-            )
-        reply: Json = response.json()
-        if response.is_error:
-            raise _error(reply)
+        """Work may queue for minutes, so by default there is no time limit."""
+        with self._send(method, f"{path}?{urlencode(query)}", body, timeout_s) as response:
+            reply: Json = load(response)
         return reply
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
-        try:
-            yield
-        except httpx.ConnectError as error:
-            message = (
-                f"No daemon answers on {self._socket} ({error}). "
-                "Start one with `hotseat serve`, given the same settings."
-            )
-            raise HotseatError(Fault.NO_DAEMON, message) from None
-        except httpx.TransportError as error:
-            message = f"The daemon on {self._socket} stopped answering ({error!r})."
-            raise HotseatError(Fault.NO_DAEMON, message) from None
+    def _send(
+        self, method: str, target: str, body: Json | None, timeout_s: float | None = None
+    ) -> Iterator[HTTPResponse]:
+        with closing(HTTPConnection("localhost")) as connection:
+            connection.sock = socket.socket(socket.AF_UNIX)
+            connection.sock.settimeout(timeout_s)
+            try:
+                connection.sock.connect(str(self._socket))
+            except OSError as error:
+                message = (
+                    f"No daemon answers on {self._socket} ({error.strerror or error}). "
+                    "Start one with `hotseat serve`, given the same settings."
+                )
+                raise HotseatError(Fault.NO_DAEMON, message) from None
+            try:
+                connection.request(method, target, None if body is None else dumps(body))
+                response = connection.getresponse()
+                if response.status >= 400:
+                    raise _error(load(response))
+                yield response
+            except (OSError, HTTPException) as error:
+                message = f"The daemon on {self._socket} stopped answering ({error})."
+                raise HotseatError(Fault.NO_DAEMON, message) from None
 
 
 def _error(reply: Json) -> HotseatError:

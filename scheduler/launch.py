@@ -5,7 +5,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from json import dumps
 from pathlib import Path
@@ -48,14 +48,14 @@ def launch(
             [*command, "serve", "--config", config], env=variables, stdout=output, stderr=output
         )
     try:
-        with closing(Client(socket)) as client:
-            give_up_s = time.monotonic() + within_s
-            while not _answers(client):
-                if process.poll() is not None or time.monotonic() > give_up_s:
-                    message = f"The daemon did not start:\n{log.read_text()}"
-                    raise HotseatError(Fault.CANNOT_START, message)
-                time.sleep(0.02)
-            yield Launched(process, client, config, socket, log)
+        client = Client(socket)
+        give_up_s = time.monotonic() + within_s
+        while not _answers(client):
+            if process.poll() is not None or time.monotonic() > give_up_s:
+                message = f"The daemon did not start:\n{log.read_text()}"
+                raise HotseatError(Fault.CANNOT_START, message)
+            time.sleep(0.02)
+        yield Launched(process, client, config, socket, log)
     finally:
         process.terminate()
         with suppress(subprocess.TimeoutExpired):

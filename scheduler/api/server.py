@@ -3,11 +3,11 @@
 import asyncio
 import logging
 import resource
-import signal
 import socket
 import sqlite3
 from collections.abc import Callable
 from functools import partial
+from types import FrameType
 
 import uvicorn
 
@@ -47,6 +47,15 @@ class Server(uvicorn.Server):
             timeout_graceful_shutdown=SHUTDOWN_GRACE_S + 2,
         )
         super().__init__(config)
+        self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self.should_exit = True
+        self._loop.call_soon_threadsafe(self._stop.set)
+
+    async def main_loop(self) -> None:
+        """uvicorn's own wakes ten times a second, which an idle daemon should not."""
+        await self._stop.wait()
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
@@ -75,9 +84,6 @@ def serve(
     logging.getLogger("scheduler").setLevel(logging.INFO)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
-    # uvicorn raises the signal again once it has stopped, which must not kill the clean-up.
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, lambda *_: None)
 
     async def run(listeners: list[socket.socket]) -> None:
         sensor = make_sensor()

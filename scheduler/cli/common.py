@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,8 +12,6 @@ from scheduler.errors import Fault, HotseatError
 
 if TYPE_CHECKING:
     from scheduler.client import Client
-
-STARTED_S = time.monotonic()
 
 Config = Annotated[
     Path | None,

@@ -11,8 +11,8 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from scheduler.cli import STARTED_S
 from scheduler.cli.common import (
-    STARTED_S,
     AsJson,
     Config,
     Exit,

@@ -7,8 +7,6 @@ from cyclopts import Parameter, validators
 
 from scheduler.cli.common import AsJson, Config, print_json
 
-REPLAYED_TASKS = 600
-
 
 def simulate(
     *,
@@ -48,7 +46,7 @@ def simulate(
         costs = load_profile(name)
     results = {}
     if workload == "history":
-        replayed, real_s = recorded.replay(load_settings(config), costs, REPLAYED_TASKS)
+        replayed, real_s = recorded.replay(load_settings(config), costs)
         results["history"] = compare([replayed], costs) | {"real_waiting_s": real_s}
     else:
         console = Console(stderr=True)

@@ -146,7 +146,7 @@ class History:
         self._database.close()
 
 
-def stored_costs(connection: sqlite3.Connection) -> dict[tuple[str, str], Costs]:
+def _stored_costs(connection: sqlite3.Connection) -> dict[tuple[str, str], Costs]:
     """By model and identity. Costs of other weights or another context do not carry over."""
     rows = connection.execute("SELECT model, identity, costs FROM costs")
     return {(model, identity): COSTS.validate_json(text) for model, identity, text in rows}
@@ -183,7 +183,7 @@ def _trail(connection: sqlite3.Connection, job: str) -> dict[str, Any]:
 def _open(path: Path) -> tuple[Database, dict[tuple[str, str], Costs]]:
     database = Database(path, MIGRATIONS, PRAGMAS)
     try:
-        return database, database.now(stored_costs)
+        return database, database.now(_stored_costs)
     except BaseException:
         database.close()
         raise

@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
+from statistics import mean
 
 from scheduler.core.tasks import Priority
 from scheduler.daemon import history
@@ -12,30 +13,44 @@ from scheduler.settings import Settings
 from scheduler.simulation.profile import ModelCosts, Profile
 from scheduler.simulation.workloads import Request, Workload
 
+LATEST = 600  # tasks
+
 
 def measured_profile(settings: Settings) -> Profile:
     generator, judge = settings.generator, settings.judge
     if generator is None or judge is None or generator == judge:
         raise _lacking("A measured profile needs a generator and a judge in the settings.")
     with _history(settings) as connection:
-        stored = {model: costs for (model, _), costs in history.stored_costs(connection).items()}
-    models = {}
-    for name in (generator, judge):
-        costs = stored.get(name)
-        if costs is None or costs.load_s is None or costs.prefill_tokens_per_s is None:
-            raise _lacking(f"{name} has not been measured yet. Send it a request first.")
-        models[name] = ModelCosts(
-            load_s=costs.load_s,
-            unload_s=costs.expected_unload_s,
-            prefill_tokens_per_s=costs.prefill_tokens_per_s,
-            decode_tokens_per_s=costs.decode_tokens_per_s,
-        )
+        models = {name: _mean_costs(connection, name) for name in (generator, judge)}
     return Profile(
         version=1, description="measured here", generator=generator, judge=judge, models=models
     )
 
 
-def replay(settings: Settings, profile: Profile, last: int) -> tuple[Workload, float]:
+def _mean_costs(connection: sqlite3.Connection, model: str) -> ModelCosts:
+    """Means, since the daemon's own estimates lean on the last few measurements."""
+
+    def latest(kind: str) -> list[dict[str, float]]:
+        query = "SELECT * FROM events WHERE kind = ? AND model = ? ORDER BY id DESC LIMIT ?"
+        return list(map(history.event_of, connection.execute(query, [kind, model, LATEST])))
+
+    loads, unloads, calls = latest("loaded"), latest("unloaded"), latest("finished")
+    prefill_s, decode_s = (
+        sum(call[f"{part}_s"] for call in calls) for part in ("prefill", "decode")
+    )
+    evaluated = sum(call["evaluated_tokens"] for call in calls)
+    decoded = sum(max(0, call["output_tokens"] - 1) for call in calls)
+    if not loads or not evaluated:
+        raise _lacking(f"{model} has not been measured yet. Send it a request first.")
+    return ModelCosts(
+        load_s=mean(load["seconds"] for load in loads),
+        unload_s=mean(unload["seconds"] for unload in unloads) if unloads else 0,
+        prefill_tokens_per_s=evaluated / prefill_s,
+        decode_tokens_per_s=decoded / decode_s if decoded else None,
+    )
+
+
+def replay(settings: Settings, profile: Profile) -> tuple[Workload, float]:
     """The latest tasks of the generator and the judge, and the waiting that they really had."""
     roles = {settings.generator: profile.generator, settings.judge: profile.judge}
     finished: dict[tuple[str, int], dict[str, float]] = {}
@@ -54,7 +69,7 @@ def replay(settings: Settings, profile: Profile, last: int) -> tuple[Workload, f
                 free_read = model == profile.generator and not end["output_tokens"]
                 priority = Priority(event["priority"])
                 requests.append(Request(event["at_s"], model, *tokens, priority, free_read))
-                if len(requests) == last:
+                if len(requests) == LATEST:
                     break
     if not requests:
         raise _lacking("The history holds no finished work of the generator or the judge.")
