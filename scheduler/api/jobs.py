@@ -64,7 +64,7 @@ async def get_job(request: Request) -> Response:
 
 async def cancel(request: Request) -> Response:
     lasting = _lasting(request)
-    cancelled = await lasting.store.end(await _selection(request), JobState.CANCELLED, None)
+    cancelled = await lasting.store.end(await _selection(request), JobState.CANCELLED)
     lasting.abandon(cancelled)
     return reply({"cancelled": len(cancelled)})
 

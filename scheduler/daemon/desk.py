@@ -75,8 +75,11 @@ class Desk:
     def job(
         self, timing: Timing, *, questions: int, size_bytes: int, job_id: str | None = None
     ) -> Iterator[Job]:
-        """Whatever is still open when the block ends is dropped."""
-        self._check_space(questions, size_bytes)
+        """Whatever is still open when the block ends is dropped.
+
+        A lasting job brings its own id. It can wait on disk, so it leaves half of the queue free.
+        """
+        self._check_space(questions, size_bytes, share=0.5 if job_id else 1)
         job = Job(job_id or new_job_id(), timing.priority or Priority.NORMAL, now_s())
         loop, timer, fault = asyncio.get_running_loop(), None, None
         if timing.deadline_s:
@@ -194,15 +197,15 @@ class Desk:
         if self._closing.done():
             raise HotseatError(Fault.SHUTTING_DOWN, STOPPING)
 
-    def _check_space(self, questions: int, size_bytes: int) -> None:
+    def _check_space(self, questions: int, size_bytes: int, share: float) -> None:
         self._check_open()
         most = self.settings.limits.queue
         if questions > most:
             message = f"The request has {questions} questions, and `limits.queue` is {most}."
             raise HotseatError(Fault.TOO_LARGE, message)
-        if (
-            self._queued_questions + questions > most
-            or self._queued_bytes + size_bytes > MOST_QUEUED_BYTES
+        if self.jobs and (
+            self._queued_questions + questions > most * share
+            or self._queued_bytes + size_bytes > MOST_QUEUED_BYTES * share
         ):
             raise HotseatError(
                 Fault.QUEUE_FULL,

@@ -4,6 +4,7 @@ import json
 import logging
 import math
 import sqlite3
+import time
 from collections import deque
 from collections.abc import Mapping
 from dataclasses import asdict
@@ -74,7 +75,7 @@ class History:
     def event(
         self, kind: str, job: str = "", model: str = "", reason: str = "", **facts: object
     ) -> None:
-        self._rows["events"].append((now_s(), kind, job or None, model, reason, facts))
+        self._rows["events"].append((time.time(), kind, job or None, model, reason, facts))
 
     def arrival(self, task: Task) -> None:
         self.event(
@@ -119,7 +120,9 @@ class History:
         }
         state = (stage, levels.kernel_level, levels.total_bytes, sample.room_bytes)
         rates = (per_s.swap_in_bytes, per_s.swap_out_bytes, per_s.refault_bytes, per_s.stall_s)
-        self._rows["samples"].append((now_s(), *state, levels.swap_used_bytes, *rates, footprints))
+        self._rows["samples"].append(
+            (time.time(), *state, levels.swap_used_bytes, *rates, footprints)
+        )
 
     async def flush(self, costs: Mapping[tuple[str, str], Costs]) -> None:
         changed = {key: new for key, new in costs.items() if new != self._costs.get(key)}

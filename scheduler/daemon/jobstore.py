@@ -22,15 +22,22 @@ MIGRATIONS = (
     CREATE TABLE jobs (
         seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE NOT NULL, batch TEXT NOT NULL,
         position INTEGER NOT NULL, digest TEXT NOT NULL, rank INTEGER NOT NULL, state TEXT NOT NULL,
-        submitted_at_s REAL NOT NULL, ended_at_s REAL, outcome TEXT, UNIQUE (batch, position)
+        submitted_at_s REAL NOT NULL, ended_at_s REAL, UNIQUE (batch, position)
     );
     CREATE INDEX waiting_jobs ON jobs (rank, seq) WHERE state = 'waiting';
     CREATE INDEX jobs_by_state ON jobs (batch, state);
-    CREATE TABLE inputs (seq INTEGER PRIMARY KEY, request BLOB NOT NULL)
+    -- A job's request while it waits, and then its outcome.
+    CREATE TABLE texts (
+        seq INTEGER PRIMARY KEY REFERENCES jobs ON DELETE CASCADE, padding BLOB, text BLOB NOT NULL
+    )
     """,
 )
+# SQLite moves rows within its tree and does not wipe where they were, even with secure_delete.
+# A page of padding pushes each text into overflow pages, which never move and are wiped.
+PAGE_BYTES = 1024
 # A write-ahead log would keep old pages, and so erased inputs, until its next checkpoint.
-PRAGMAS = """
+PRAGMAS = f"""
+    PRAGMA page_size={PAGE_BYTES}; PRAGMA foreign_keys=ON;
     PRAGMA journal_mode=TRUNCATE; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON;
     PRAGMA temp_store=MEMORY; PRAGMA cache_size=-1024;
 """
@@ -84,7 +91,7 @@ class JobStore:
         """All or none. A position that the batch already holds keeps its job."""
 
         def add_all(db: sqlite3.Connection) -> list[str]:
-            [waiting] = db.execute("SELECT count(*) FROM inputs").fetchone()
+            [waiting] = db.execute("SELECT count(*) FROM jobs WHERE state = 'waiting'").fetchone()
             if waiting + len(submissions) > MOST_WAITING_JOBS:
                 message = f"{waiting} lasting jobs wait, and the limit is {MOST_WAITING_JOBS}."
                 raise HotseatError(Fault.QUEUE_FULL, message)
@@ -98,36 +105,44 @@ class JobStore:
         def select(db: sqlite3.Connection) -> list[Waiting]:
             found, left_bytes = [], most_bytes
             for row in db.execute(
-                "SELECT seq, id, submitted_at_s, request FROM jobs JOIN inputs USING (seq) "
+                "SELECT seq, id, submitted_at_s, text FROM jobs JOIN texts USING (seq) "
                 "WHERE state = 'waiting' AND rank = ? AND seq > ? ORDER BY seq LIMIT ?",
                 [priority.rank, after_seq, most],
             ):
                 found.append(Waiting(*row))
-                if (left_bytes := left_bytes - len(row["request"])) <= 0:
+                if (left_bytes := left_bytes - len(row["text"])) <= 0:
                     break
             return found
 
         return await self._run(select)
 
-    async def end(self, selection: Selection, state: JobState, outcome: str | None) -> list[str]:
+    async def end(self, selection: Selection, state: JobState, outcome: bytes = b"{}") -> list[str]:
         """Only waiting jobs change, so each ends once. Returns those that did."""
-        return await self._run(lambda db: _end(db, selection, state, outcome))
+        where, values = selection.where()
+
+        def end(db: sqlite3.Connection) -> list[str]:
+            ended = db.execute(
+                f"UPDATE jobs SET state = ?, ended_at_s = ? WHERE {where} AND state = 'waiting' "
+                "RETURNING seq, id",
+                [state, time.time(), *values],
+            ).fetchall()
+            for row in ended:
+                _put_text(db, row["seq"], outcome)
+            return [row["id"] for row in ended]
+
+        return await self._run(end)
 
     async def delete(self, selection: Selection) -> list[str]:
         where, values = selection.where()
-
-        def delete(db: sqlite3.Connection) -> list[str]:
-            gone = db.execute(
-                f"DELETE FROM jobs WHERE {where} RETURNING seq, id", values
-            ).fetchall()
-            _erase_inputs(db, gone)
-            return [row["id"] for row in gone]
-
-        return await self._run(delete)
+        query = f"DELETE FROM jobs WHERE {where} RETURNING id"
+        return await self._run(lambda db: [row["id"] for row in db.execute(query, values)])
 
     async def page(self, selection: Selection, after_seq: int, most: int) -> list[dict[str, Any]]:
         where, values = selection.where()
-        query = f"SELECT * FROM jobs WHERE {where} AND seq > ? ORDER BY seq LIMIT ?"
+        query = (
+            f"SELECT jobs.*, iif(state = 'waiting', '{{}}', text) AS outcome "
+            f"FROM jobs JOIN texts USING (seq) WHERE {where} AND seq > ? ORDER BY seq LIMIT ?"
+        )
         return await self._run(
             lambda db: [_public(row) for row in db.execute(query, [*values, after_seq, most])]
         )
@@ -167,27 +182,14 @@ def _add(db: sqlite3.Connection, batch: str, submission: Submission) -> str:
         "VALUES (?, ?, ?, ?, ?, 'waiting', ?)",
         [job_id, *place, digest, submission.priority.rank, time.time()],
     ).lastrowid
-    db.execute("INSERT INTO inputs VALUES (?, ?)", [seq, submission.request])
+    _put_text(db, seq, submission.request)
     return job_id
 
 
-def _end(
-    db: sqlite3.Connection, selection: Selection, state: JobState, outcome: str | None
-) -> list[str]:
-    where, values = selection.where()
-    ended = db.execute(
-        f"UPDATE jobs SET state = ?, outcome = ?, ended_at_s = ? WHERE {where} "
-        "AND state = 'waiting' RETURNING seq, id",
-        [state, outcome, time.time(), *values],
-    ).fetchall()
-    _erase_inputs(db, ended)
-    return [row["id"] for row in ended]
-
-
-def _erase_inputs(db: sqlite3.Connection, jobs: list[sqlite3.Row]) -> None:
-    db.executemany("DELETE FROM inputs WHERE seq = ?", [[row["seq"]] for row in jobs])
+def _put_text(db: sqlite3.Connection, seq: int | None, text: bytes) -> None:
+    db.execute("INSERT OR REPLACE INTO texts VALUES (?, zeroblob(?), ?)", [seq, PAGE_BYTES, text])
 
 
 def _public(row: sqlite3.Row) -> dict[str, Any]:
     fields = ("id", "seq", "batch", "position", "state", "submitted_at_s", "ended_at_s")
-    return {field: row[field] for field in fields} | json.loads(row["outcome"] or "{}")  # type: ignore[no-any-return]
+    return {field: row[field] for field in fields} | json.loads(row["outcome"])  # type: ignore[no-any-return]

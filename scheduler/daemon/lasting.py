@@ -1,11 +1,12 @@
 """Feeds stored jobs to the desk, a window at a time, and stores how each ended."""
 
 import asyncio
-import json
 import logging
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
+
+from pydantic_core import to_json
 
 from scheduler.core.tasks import Priority
 from scheduler.daemon.jobstore import JobState, JobStore, Selection, Waiting
@@ -82,7 +83,9 @@ class Lasting:
                 error = HotseatError(Fault.INTERNAL, f"Unexpected {type(error).__name__}.")
             state = JobState.FAILED
             outcome = {"error": {"error_type": error.fault, "message": error.message}}
-        await _persist(lambda: self.store.end(Selection(job.id), state, json.dumps(outcome)))
+        await _persist(
+            lambda: self.store.end(Selection(job.id), state, to_json(outcome, inf_nan_mode="null"))
+        )
 
     async def _try(self, job: Waiting, priority: Priority) -> dict[str, Any]:
         request, failures = Judgment.model_validate_json(job.request), 0

@@ -1,6 +1,11 @@
+import asyncio
+import random
+import re
 import sqlite3
 from contextlib import closing
 
+from scheduler.core.tasks import Priority
+from scheduler.daemon.jobstore import JobState, JobStore, Selection, Submission
 from scheduler.errors import Fault
 from scheduler.launch import launch
 from tests.support.daemons import FAKE, failure, fake, fake_settings, journal, noul, running, until
@@ -118,3 +123,31 @@ def test_results_go_once_their_retention_has_passed(folder):
         assert listing(daemon)["jobs"]
     with fake(folder, limits={"keep_results": "0.01s"}) as daemon:
         until(lambda: not listing(daemon)["jobs"])
+
+
+def test_lasting_jobs_leave_room_in_the_queue_for_live_requests(folder):
+    with fake(folder, limits={"queue": 10}) as daemon:
+        submit(daemon, [noul(f"steps=100000 {n}") for n in range(20)])
+        running(daemon)
+        assert daemon.client.judge(noul(questions=5))
+
+
+def test_no_copy_of_an_ended_input_lingers_among_thousands(tmp_path):
+    """SQLite moves rows between pages, and does not wipe the places that they were moved from."""
+    rng = random.Random(0)
+    inputs = [f"<secret {n}>{'x' * rng.randrange(300)}".encode() for n in range(4000)]
+    order = sorted(range(4000), key=lambda n: n + rng.choice([0, 0, 200]))
+
+    async def check():
+        ids = await store.add(
+            "b", [Submission(n, Priority.NORMAL, r) for n, r in enumerate(inputs)]
+        )
+        for count, n in enumerate(order, start=1):
+            await store.end(Selection(ids[n]), JobState.DONE)
+            if count % 200 == 0:
+                stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+                found = set(map(int, re.findall(rb"<secret (\d+)>", stored)))
+                assert found <= set(order[count:]) and len(found) >= 0.9 * (4000 - count)
+
+    with closing(JobStore(tmp_path)) as store:
+        asyncio.run(check())

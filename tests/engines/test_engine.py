@@ -155,3 +155,8 @@ def test_a_download_shows_progress_and_happens_once(tmp_path, hub):
     assert hub == []
     with bench(tmp_path, "hf:owner/repo/absent.gguf", load=False) as engine:
         assert "cannot download" in failure(engine.wait, engine.engine.prepare()).message
+
+
+def test_a_context_past_what_the_model_was_trained_on_is_not_used(tmp_path, models):
+    with bench(tmp_path, models["small"], context=16384) as engine:
+        assert "holds 8192" in failure(engine.run, read(prose(9000, 1))).message

@@ -13,7 +13,7 @@ class Builder:
     def __init__(self, path, architecture, seed):
         self.writer = writer = gguf.GGUFWriter(path, architecture)
         self.rng = np.random.default_rng(seed)
-        writer.add_context_length(8192)
+        writer.add_context_length(65536)
         writer.add_embedding_length(WIDTH)
         writer.add_feed_forward_length(HIDDEN)
         writer.add_block_count(LAYERS)

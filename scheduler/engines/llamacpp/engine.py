@@ -19,6 +19,8 @@ from scheduler.memory.sample import Footprint
 from scheduler.memory.sensor import Sensor
 from scheduler.settings import ModelSettings
 
+RETRY_AFTER_S = 30
+
 
 class LlamaCppEngine:
     traits = Traits(most_labels=255, can_pause=True, reuses_prefixes=True)
@@ -37,6 +39,7 @@ class LlamaCppEngine:
         self._snapshots = snapshots
         self._sensor = sensor
         self._preparing: asyncio.Task[Weights] | None = None
+        self._attempt: object = None
         self._download: messages.Downloading | None = None
         self._file: messages.Inspected | None = None
         self._weights: Weights | None = None
@@ -47,19 +50,28 @@ class LlamaCppEngine:
     async def prepare(self) -> Weights:
         if self._weights and self._file and self._weights.identity == self._identity(self._file):
             return self._weights
-        if self._preparing is None or self._preparing.done():
+        # A failure stands for a while, unless the file changes.
+        attempt = _stamp(Path(self._settings.source)), time.monotonic() // RETRY_AFTER_S
+        if self._preparing is None or (
+            self._preparing.done() and (attempt != self._attempt or not self._preparing.exception())
+        ):
+            self._attempt = attempt
             self._preparing = asyncio.create_task(self._inspect())
             # Whoever asked may have gone by the time that it fails.
             self._preparing.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return await asyncio.shield(self._preparing)
+        try:
+            return await asyncio.shield(self._preparing)
+        except HotseatError as error:  # raised again and again, its traceback would keep growing
+            raise HotseatError(error.fault, error.message) from error.with_traceback(None)
 
     async def load(self, on_lost: Callable[[HotseatError], None]) -> float:
-        assert self._file and self._weights
+        weights = await self.prepare()  # the file may have changed while its job waited
+        assert self._file
         started_s = time.monotonic()
         self._worker = worker = await self._workers.take()
         command = messages.Open(
             self._file.path,
-            self._weights.identity,
+            weights.identity,
             self._settings.context,
             self._settings.threads,
             self._snapshots,

@@ -39,7 +39,7 @@ class Caller:
             raise HotseatError(
                 Fault.PROMPT_TOO_LONG,
                 f"The prompt has {length} tokens and the model's context holds {context}. "
-                "Nothing was cut: shorten it, or raise `context` in the settings.",
+                "Nothing was cut: shorten it, or raise `context` if the model allows more.",
             )
         seen = Seen(call.job, array("i", prompt.tokens))
         self._prefixes.note(seen)

@@ -53,9 +53,10 @@ class Llama:
         log.clear()
         self.on_gpu = bool(api.llama_supports_gpu_offload())
         self.device = "gpu" if self.on_gpu else "cpu"
-        self.context_tokens = context
         self.step_tokens = GPU_STEP_TOKENS if self.on_gpu else CPU_STEP_TOKENS
         model = _load_weights(path, dry_run)
+        # Past the length that it was trained on, a model gives nonsense without complaint.
+        self.context_tokens = min(context, api.llama_model_n_ctx_train(model) or context)
         self.vocabulary = Vocabulary(model)
         self.weights_bytes = api.llama_model_size(model)
         self.window_tokens = api.llama_model_n_swa(model)
