@@ -3,7 +3,9 @@
 import csv
 import io
 import json
-from collections.abc import Iterator
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from scheduler.units import MIB, size
 SEPARATORS = ",\t;|"
 MOST_LINES_ABOVE_HEADER = 50
 MOST_FILE_BYTES = 512 * MIB
+NEXT_JSON_ROW = re.compile(r"[^\s,\[\]]")
 Line = tuple[int, list[str]]
 
 
@@ -32,14 +35,13 @@ def read_rows(path: Path, required: str) -> list[Row]:
     try:
         if path.stat().st_size > MOST_FILE_BYTES:
             raise ValueError(f"it is over {size(MOST_FILE_BYTES)}; split it")
-        text = path.read_text(encoding="utf-8-sig")
+        text = unicodedata.normalize("NFC", path.read_text(encoding="utf-8-sig"))
         if "\0" in text:
             raise UnicodeError
         is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip()[:1] == "{"
         rows = list(_json_rows(text) if is_json else _table_rows(text, column_key(required)))
         for row in rows:
-            value = row.values.get(column_key(required))
-            if value is None or (isinstance(value, str) and not value.strip()):
+            if row.values.get(column_key(required)) in (None, ""):
                 raise ValueError(f"line {row.line} has no {required!r}")
         if not rows:
             raise ValueError("it has no rows")
@@ -55,17 +57,24 @@ def _bad(path: Path, reason: str) -> HotseatError:
 
 
 def _json_rows(text: str) -> Iterator[Row]:
-    for number, line in enumerate(text.split("\n"), start=1):
-        if not line.strip():
-            continue
+    """Objects one after another: on a line each, indented, or in an array."""
+    decoder, start, end, number = json.JSONDecoder(), 0, 0, 1
+    while found := NEXT_JSON_ROW.search(text, end):
+        number += text.count("\n", start, found.start())
         try:
-            values = json.loads(line)
+            values, end = decoder.raw_decode(text, start := found.start())
         except (ValueError, RecursionError) as error:
             reason = getattr(error, "msg", error)
-            raise ValueError(f"line {number} is not one JSON object ({reason})") from None
+            raise ValueError(f"line {number} is not a JSON object ({reason})") from None
         if not isinstance(values, dict):
-            raise ValueError(f"line {number} is not a JSON object; write one object on each line")
-        yield Row(number, {column_key(name): value for name, value in values.items()})
+            raise ValueError(f"line {number} is not a JSON object")
+        yield _row(number, zip(map(column_key, values), values.values(), strict=True))
+
+
+def _row(line: int, cells: Iterable[tuple[str, Any]]) -> Row:
+    return Row(
+        line, {name: cell.strip() if isinstance(cell, str) else cell for name, cell in cells}
+    )
 
 
 def _table_rows(text: str, required: str) -> Iterator[Row]:
@@ -86,7 +95,7 @@ def _table_rows(text: str, required: str) -> Iterator[Row]:
                 f"put quotes around text that holds {separator!r}"
             )
         if list(map(column_key, cells)) != names:  # files joined end to end repeat the header
-            yield Row(number, dict(zip(names, map(str.strip, cells), strict=False)))
+            yield _row(number, zip(names, cells, strict=False))
 
 
 def _header(text: str, separator: str, required: str) -> Line | None:

@@ -47,6 +47,12 @@ def test_json_lines_keep_their_types_and_unicode_separators(tmp_path):
     assert [row.values["state"] for row in rows] == [{"a": 1}, "a\u2028b"]
 
 
+def test_an_indented_json_array_with_stray_spaces_and_split_accents(tmp_path):
+    text = '[\n  {\n    "state": " one "\n  },\n  {"state": "cafe\u0301"}\n]'
+    rows = rows_of(tmp_path, text, "rows.json")
+    assert [(row.line, row.values["state"]) for row in rows] == [(2, "one"), (5, "café")]
+
+
 @pytest.mark.parametrize(
     ("text", "told"),
     [
@@ -56,7 +62,7 @@ def test_json_lines_keep_their_types_and_unicode_separators(tmp_path):
         ('id,state\n1,"open\n2,b\n', "line 2 has a stray quote"),
         ("state,State\na,b\n", "twice"),
         ("id,state\n", "no rows"),
-        ('{"state": "a"}\n{"state": \n', "line 2 is not one JSON object"),
+        ('{"state": "a"}\n{"state": \n', "line 2 is not a JSON object"),
     ],
 )
 def test_a_bad_file_is_refused_by_its_line(tmp_path, text, told):

@@ -28,6 +28,7 @@ def _version() -> str:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     app = App(
         name="hotseat",
         help="Schedules local models that do not fit in memory together.",

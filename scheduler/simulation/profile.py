@@ -55,7 +55,9 @@ def load_profile(name: str) -> Profile:
         text = (source / "costs.toml" if source.is_dir() else source).read_text("utf-8-sig")
         return Profile.model_validate(tomllib.loads(text))
     except ValidationError as error:
-        reason = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        reason = "; ".join(
+            f"{'.'.join(map(str, e['loc'])) or 'file'}: {e['msg']}" for e in error.errors()
+        )
     except (OSError, ValueError) as error:
         reason = f"{error}. The ready profiles are {', '.join(ready)} and measured"
     raise HotseatError(Fault.INVALID_REQUEST, f"Cannot use the profile {name}: {reason}.")
