@@ -8,17 +8,13 @@ from scheduler.core.actions import Reason, Why
 from scheduler.core.models import Model
 from scheduler.core.queue import Entry, Queue
 from scheduler.core.residency import Residency
-from scheduler.core.tasks import Priority, Task
+from scheduler.core.tasks import Task
 
 # A refusal must be nearly sure, so it counts on work going faster than measured. An old rate gets
 # more doubt: were it too slow, and everything refused, nothing would ever correct it.
 FRESH_RATE_S = 300
 FRESH_OPTIMISM = 0.9
 STALE_OPTIMISM = 0.5
-
-
-def can_interrupt(priority: Priority, task: Task, model: Model) -> bool:
-    return model.can_pause and priority.rank < task.priority.rank
 
 
 def too_late(
@@ -42,7 +38,7 @@ def too_late(
     if running:
         entry, elapsed_s = running
         busy = residency.models[entry.task.model]
-        if switch_s or not can_interrupt(task.priority, entry.task, busy):
+        if switch_s or not busy.can_pause or task.priority.rank >= entry.task.priority.rank:
             ahead_s += max(0, _surely_s(busy, entry.task.prompt_tokens, now_s) - elapsed_s)
     return _late(task, ahead_s, switch_s, _surely_s(model, task.prompt_tokens, now_s), now_s)
 

@@ -4,7 +4,10 @@ Agents send one request at a time. Without lingering, two of them would cause a 
 """
 
 import math
-from collections import deque
+from collections import defaultdict, deque
+
+from scheduler.core.queue import Entry
+from scheduler.core.tasks import Priority, Task
 
 REMEMBERED_GAPS = 16
 JITTER_SHARE = 0.25
@@ -43,3 +46,37 @@ class Gaps:
             if gain_s > best_gain_s:
                 best_gain_s, best_s = gain_s, gap_s * (1 + JITTER_SHARE) + JITTER_S
         return best_s
+
+
+class Linger:
+    def __init__(self) -> None:
+        self.last: Entry | None = None  # the task that had the seat last
+        self._gaps: defaultdict[str, Gaps] = defaultdict(Gaps)
+        self._refused_job: str | None = None
+
+    def arrived(self, task: Task, now_s: float, *, refused: bool) -> None:
+        gaps = self._gaps[task.model]
+        if task.job != self._refused_job:  # one request's questions are not a client coming back
+            gaps.request_came(now_s)
+        if refused:
+            self._refused_job = task.job
+            gaps.ran_empty(now_s)
+
+    def served(self, entry: Entry, now_s: float, *, more_wait: bool) -> None:
+        self.last = entry
+        for model, gaps in self._gaps.items():
+            if model != entry.task.model:
+                gaps.another_model_answered()
+        if not more_wait:
+            self._gaps[entry.task.model].ran_empty(now_s)
+
+    def wait_s(self, waiting: Priority, round_trip_s: float, waiters: int) -> float:
+        """How long the last task's model may sit idle while work of this priority waits."""
+        assert self.last is not None
+        advantage = waiting.rank - self.last.task.priority.rank
+        if self.last.warms_only:  # give the caller that it was loaded for a chance to come back
+            return round_trip_s if advantage > 0 else 0
+        if advantage < 0:
+            return 0
+        gaps = self._gaps[self.last.task.model]
+        return gaps.worth_waiting_s(round_trip_s, 1 if advantage else waiters)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from scheduler.core.actions import Reason, Why
 from scheduler.core.policy import Policy
-from scheduler.core.queue import Lane
+from scheduler.core.queue import Entry, Lane
+from scheduler.core.tasks import Priority
 
 # A bound is never so short that switching would take most of the seat's time.
 LEAST_BOUND_IN_SWITCHES = 5
@@ -59,6 +60,45 @@ def next_turn(claims: Sequence[Claim], now_s: float) -> Turn | None:
     if pressed.deadline_start_s <= now_s + best.switch_s + best.run_s:
         return turn(pressed, Reason.DEADLINE_NEAR)
     return turn(best, Reason.FIRST_IN_LINE if best.switch_s else Reason.RESIDENT)
+
+
+def turn_around_pauses(claims: Sequence[Claim], policy: Policy, now_s: float) -> Turn | None:
+    paused = [claim for claim in claims if claim.lane.head.started]
+    for claim in paused:
+        if urgent := _cuts_in(claim.lane.head, claims, policy, now_s):
+            return Turn(urgent, Why(Reason.URGENT, waited_s=now_s - urgent.lane.head.arrived_s))
+    turn = next_turn(claims, now_s)
+    if paused and turn and turn.claim.switch_s:
+        # A paused task pins its model, so it has to end before anything can load.
+        return Turn(min(paused, key=standing), Why(Reason.PAUSED))
+    return turn
+
+
+def should_pause(running: Entry, claims: Sequence[Claim], policy: Policy, now_s: float) -> bool:
+    """Work that has waited out its bound yields only briefly, or it might never end."""
+    if _cuts_in(running, claims, policy, now_s):
+        return True
+    turn = next_turn(claims, now_s)
+    return (
+        turn is not None
+        and not running.reached_bound
+        and not turn.claim.switch_s
+        and turn.claim.lane.priority.rank < running.task.priority.rank
+    )
+
+
+def _cuts_in(call: Entry, claims: Sequence[Claim], policy: Policy, now_s: float) -> Claim | None:
+    """An interactive read needs no turn, until the call has been paused for one such bound."""
+    allowed_s = policy.wait_bounds_s[Priority.INTERACTIVE]
+    if call.task.priority is Priority.INTERACTIVE or call.paused_s(now_s) >= allowed_s:
+        return None
+    reads = (
+        claim
+        for claim in claims
+        if claim.lane.priority is Priority.INTERACTIVE
+        and not (claim.switch_s or claim.lane.head.task.output_tokens)
+    )
+    return min(reads, key=standing, default=None)
 
 
 def standing(claim: Claim) -> tuple[int, bool, float]:

@@ -19,6 +19,13 @@ class Entry:
     started: bool = False  # so a waiting entry is a paused one, and pins its model
     usage: Usage = NOTHING_YET
     warms_only: bool = False  # stands for no request: it only gets its model loaded
+    reached_bound: bool = False
+    paused_at_s: float | None = None
+    paused_before_s: float = 0
+
+    def paused_s(self, now_s: float) -> float:
+        """All the time that it has spent paused."""
+        return self.paused_before_s + (0 if self.paused_at_s is None else now_s - self.paused_at_s)
 
 
 class Lane:

@@ -4,14 +4,13 @@ One task computes at a time, and nothing computes while a model loads.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import count
 
 from scheduler.core import events, forecast, ordering
 from scheduler.core.actions import Action, Fail, Pause, Reason, Start, Stop, Unload, Why
-from scheduler.core.linger import Gaps
+from scheduler.core.linger import Linger
 from scheduler.core.models import Model, State
 from scheduler.core.ordering import Claim, Turn
 from scheduler.core.policy import Policy
@@ -30,7 +29,7 @@ class Running:
     entry: Entry
     started_s: float
     progressed_s: float
-    pausable: bool  # not once it has waited out its bound, or it might never end
+    interrupted: bool = False  # a Pause or a Stop is on its way
     cancelled: bool = False
 
 
@@ -43,9 +42,7 @@ class Seat:
         self.wake_at_s = math.inf  # send a Tick then
         self.lingering = False
         self._target: str | None = None  # a switch, once begun, serves a task of this model
-        self._gaps: defaultdict[str, Gaps] = defaultdict(Gaps)
-        self._last: Entry | None = None
-        self._refused_job: str | None = None
+        self._linger = Linger()
         self._generator_displaced = False
         self._warm_ids = count(-1, -1)
 
@@ -94,11 +91,11 @@ class Seat:
                 running.progressed_s, running.entry.usage = now_s, usage
                 busy = self.models[running.entry.task.model]
                 yield from self.residency.progressed(busy, usage, now_s)
-            case events.Paused(task_id) if (running := self._running(task_id)) and (
-                not running.cancelled  # then a Finished follows
-            ):
-                self._vacate(running, now_s)
-                self.queue.add(running.entry)
+            case events.Paused(task_id) if running := self._running(task_id):
+                if not running.cancelled:  # if it was, a Finished follows
+                    self._vacate(running, now_s)
+                    running.entry.paused_at_s = now_s
+                    self.queue.add(running.entry)
             case events.Finished(task_id):
                 yield from self._finish(task_id, now_s)
             case events.Loaded(model, seconds):
@@ -122,12 +119,9 @@ class Seat:
         return self.running if self.running and self.running.entry.task.id == task_id else None
 
     def _admit(self, task: Task, now_s: float) -> Iterator[Action]:
-        gaps = self._gaps[task.model]
-        if task.job != self._refused_job:  # one request's questions are not a client coming back
-            gaps.request_came(now_s)
-        if why := self.refusal(task, now_s):
-            self._refused_job = task.job
-            gaps.ran_empty(now_s)
+        why = self.refusal(task, now_s)
+        self._linger.arrived(task, now_s, refused=why is not None)
+        if why:
             yield Fail(task, why)
             if why.reason is Reason.DEADLINE:
                 self._want(task.model, task.priority, now_s)
@@ -141,7 +135,7 @@ class Seat:
 
     def _cancel(self, task_id: int) -> Iterator[Action]:
         if running := self._running(task_id):
-            running.pausable, running.cancelled = False, True
+            running.interrupted = running.cancelled = True
             yield Stop(running.entry.task, Why(Reason.CANCELLED))
         elif (entry := self.queue.remove(task_id)) and entry.started:
             yield Stop(entry.task, Why(Reason.CANCELLED))
@@ -151,14 +145,9 @@ class Seat:
         if running is None:
             return
         self._vacate(running, now_s)
-        self._last = entry = running.entry
-        model = entry.task.model
+        entry, model = running.entry, running.entry.task.model
+        self._linger.served(entry, now_s, more_wait=bool(self.queue.lanes(model)))
         yield from self.residency.served(self.models[model], entry.usage, now_s)
-        for other, gaps in self._gaps.items():
-            if other != model:
-                gaps.another_model_answered()
-        if not self.queue.lanes(model):
-            self._gaps[model].ran_empty(now_s)
 
     def _vacate(self, running: Running, now_s: float) -> None:
         self.running = None
@@ -220,10 +209,10 @@ class Seat:
 
     def _advance(self, now_s: float) -> Iterator[Action]:
         while self.residency.changing is None:
-            turn = self._next_turn(now_s)
             if self.running:
-                yield from self._pause_for(turn, self.running)
+                yield from self._pause(self.running, now_s)
                 return
+            turn = self._next_turn(now_s)
             if turn is None:
                 self._return_generator(now_s)
                 if not any(claim.held is None for claim in self.claims(now_s)):
@@ -238,34 +227,38 @@ class Seat:
                     yield self._switch(model, turn, now_s)
                 return
             else:
-                self._target = None
-                self.queue.remove(entry.task.id)
-                if entry.warms_only:
-                    self._last = entry
-                    continue
-                entry.started = True
-                self.running = Running(
-                    entry, now_s, now_s, turn.why.reason is not Reason.BOUND_REACHED
-                )
-                self._has_come(now_s + self.policy.stall_s, now_s)
-                yield Start(entry.task, turn.why)
+                yield from self._start(entry, turn.why, now_s)
+
+    def _start(self, entry: Entry, why: Why, now_s: float) -> Iterator[Action]:
+        self._target = None
+        self.queue.remove(entry.task.id)
+        if entry.warms_only:
+            self._linger.last = entry
+            return
+        entry.paused_before_s, entry.paused_at_s = entry.paused_s(now_s), None
+        entry.started = True
+        entry.reached_bound |= why.reason is Reason.BOUND_REACHED
+        self.running = Running(entry, now_s, now_s)
+        self._has_come(now_s + self.policy.stall_s, now_s)
+        yield Start(entry.task, why)
+
+    def _pause(self, running: Running, now_s: float) -> Iterator[Action]:
+        entry = running.entry
+        if running.interrupted or not self.models[entry.task.model].can_pause:
+            return
+        if ordering.should_pause(entry, self.claims(now_s), self.policy, now_s):
+            running.interrupted = True
+            yield Pause(entry.task, Why(Reason.URGENT))
 
     def _next_turn(self, now_s: float) -> Turn | None:
         claims = self.claims(now_s)
         for claim in claims:
             self._has_come(claim.latest_start_s, now_s)
-        if committed := [claim for claim in claims if claim.lane.model == self._target]:
+        committed = [claim for claim in claims if claim.lane.model == self._target]
+        if committed and self.models[committed[0].lane.model].thrashed is None:
             first = min(committed, key=ordering.standing)
-            if self.models[first.lane.model].thrashed is None:
-                turn = ordering.next_turn(committed, now_s)
-                return turn or Turn(first, Why(Reason.FIRST_IN_LINE))
-        turn = ordering.next_turn(claims, now_s)
-        if turn and turn.claim.switch_s:
-            # A paused task pins its model, so it has to end before anything can load.
-            paused = [claim for claim in claims if claim.lane.head.started]
-            if paused:
-                return Turn(min(paused, key=ordering.standing), Why(Reason.PAUSED))
-        return turn
+            return ordering.next_turn(committed, now_s) or Turn(first, Why(Reason.FIRST_IN_LINE))
+        return ordering.turn_around_pauses(claims, self.policy, now_s)
 
     def _claim(self, lane: Lane, now_s: float) -> Claim:
         model = self.models[lane.model]
@@ -286,42 +279,22 @@ class Seat:
             return self.residency.never_fits(model, now_s) or self.residency.shortage(model, now_s)
         return None if entry.started else forecast.too_late_to_start(entry.task, model, now_s)
 
-    def _pause_for(self, turn: Turn | None, running: Running) -> Iterator[Action]:
-        if turn is None or turn.claim.switch_s or not running.pausable:
-            return
-        task = running.entry.task
-        if turn.why.reason is not Reason.PAUSED and forecast.can_interrupt(
-            turn.claim.lane.priority, task, self.models[task.model]
-        ):
-            running.pausable = False
-            yield Pause(task, Why(Reason.URGENT))
-
     def _should_linger(self, turn: Turn, model: Model, now_s: float) -> bool:
-        last, claim = self._last, turn.claim
+        last = self._linger.last
         if last is None or self._target or turn.why.reason is not Reason.FIRST_IN_LINE:
             return False
         idle = self.models[last.task.model]
         if idle.state is not State.RESIDENT or not self.residency.eviction(model, now_s):
             return False
-        advantage = claim.lane.priority.rank - last.task.priority.rank
-        round_trip_s = claim.switch_s + idle.costs.expected_load_s
-        if last.warms_only:  # give the caller that it was loaded for a chance to come back
-            wait_s = round_trip_s if advantage > 0 else 0
-        elif advantage < 0:
-            wait_s = 0
-        else:
-            waiters = 1 if advantage else len(self.queue)
-            wait_s = self._gaps[idle.name].worth_waiting_s(round_trip_s, waiters)
-        until_s = min(idle.active_at_s + wait_s, claim.deadline_start_s)
+        round_trip_s = turn.claim.switch_s + idle.costs.expected_load_s
+        wait_s = self._linger.wait_s(turn.claim.lane.priority, round_trip_s, len(self.queue))
+        until_s = min(idle.active_at_s + wait_s, turn.claim.deadline_start_s)
         self.lingering = not self._has_come(until_s, now_s)
         return self.lingering
 
     def _switch(self, model: Model, turn: Turn, now_s: float) -> Action:
         self._target = model.name
-        entry = turn.claim.lane.head
-        why = turn.why
-        if entry.warms_only:
-            why = Why(Reason.WANTED)
+        why = Why(Reason.WANTED) if turn.claim.lane.head.warms_only else turn.why
         action = self.residency.step_towards(model, why, now_s)
         if action.model == self.policy.generator:
             served = self.models[action.model].stay.served

@@ -26,7 +26,8 @@ def print_demo(result: Json) -> None:
     reused = sum(turn["note"]["hotseat"]["tokens_reused"] for turn in result["rounds"])
     console.print(
         f"\n{routes.count('generator')} judgments were read from the generator for free, and "
-        f"{routes.count('judge')} went to the judge. It took {status['loads']} loads, the first included, and "
+        f"{routes.count('judge')} went to the judge. It took {status['loads']} loads, "
+        "the first included, and "
         f"the notes reused {reused} tokens that had been computed before."
     )
 

@@ -11,7 +11,7 @@ WORDS: Mapping[str, str] = {
     Reason.FIRST_IN_LINE: "it was first in line",
     Reason.BOUND_REACHED: "it had waited as long as its priority allows",
     Reason.DEADLINE_NEAR: "its deadline was near",
-    Reason.URGENT: "more urgent work arrived",
+    Reason.URGENT: "urgent work goes between the steps of other work",
     Reason.WANTED: "it was likely to be needed next",
     Reason.SEAT_BUSY: "other work has the seat",
     Reason.SWITCHING: "a model is loading or unloading",

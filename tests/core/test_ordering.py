@@ -119,6 +119,27 @@ def test_an_urgent_task_goes_between_steps_and_nothing_is_computed_twice():
     assert world.when(Finished, long) == pytest.approx(2 + 20 + 1)
 
 
+@pytest.mark.parametrize("overdue_model", "AB")
+def test_an_urgent_read_cuts_in_even_when_others_have_reached_their_bound(overdue_model):
+    world = World()
+    world.send("A", run_s=60)
+    world.send(overdue_model, at_s=3, run_s=60)
+    urgent = [world.send("A", 50, priority=INTERACTIVE)]
+    urgent.append(world.send(overdue_model, 90, priority=INTERACTIVE))
+    world.run()
+    assert [world.when(Start, task) for task in urgent] == pytest.approx([50, 90], abs=STEP_S)
+
+
+def test_endless_urgent_reads_delay_an_overdue_task_by_a_bounded_time():
+    world = World()
+    world.send("A", run_s=60)
+    other = world.send("B", at_s=3)
+    for _ in range(2):
+        world.client("A", 500, at_s=40, priority=INTERACTIVE)
+    world.run()
+    assert world.when(Start, other) <= 2 + 60 + WAIT_BOUNDS_S[INTERACTIVE] + 1 + 2.1
+
+
 def test_a_paused_task_pins_its_model():
     world = World()
     long = world.send("A", run_s=20, priority=BACKGROUND)

@@ -148,7 +148,8 @@ def test_the_oldest_waiter_of_each_lane_starts_within_its_bound(sends, one):
                 since_s, lane = arrived[task.id]
                 due_s = max(since_s, last_left.get(lane, 0)) + WAIT_BOUNDS_S[task.priority]
                 ahead = [(other, r) for when_s, other, r in started if when_s > due_s]
-                unforced = [r for _, r in ahead if r not in (Reason.BOUND_REACHED, Reason.PAUSED)]
+                forced = (Reason.BOUND_REACHED, Reason.PAUSED, Reason.URGENT)
+                unforced = [r for _, r in ahead if r not in forced]
                 assert len(unforced) <= 1  # the task that a switch in progress was for
                 turns = Counter(other for other, r in ahead if r is Reason.BOUND_REACHED)
                 assert max(turns.values(), default=0) <= 1
