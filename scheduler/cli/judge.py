@@ -33,7 +33,6 @@ Repeated = Annotated[list[str] | None, Parameter(negative="", allow_leading_hyph
 
 # Python starts before our clock does, and exits after our alarm.
 PROCESS_MARGIN_S = 0.15
-REPLY_MARGIN_S = 0.03
 CALLERS_FAULTS = (
     Fault.INVALID_REQUEST,
     Fault.UNSUPPORTED,
@@ -168,7 +167,7 @@ def _ask(config: Path | None, request: Json, as_json: bool) -> Json:
 
     client = connect(config)
     if left_s := signal.getitimer(signal.ITIMER_REAL)[0]:
-        request["hotseat"]["deadline_s"] = max(0.001, left_s - REPLY_MARGIN_S)
+        request["hotseat"]["deadline_s"] = left_s
     try:
         with waiting(client):
             reply = client.judge(request)

@@ -32,7 +32,7 @@ MOST_QUEUED_BYTES = 256 * MIB
 # No real text is this dense, so a longer prompt is refused without a load.
 MOST_BYTES_PER_TOKEN = 32
 # The reply has to be back by the deadline, so work ends a little before it.
-REPLY_MARGIN_S = 0.05
+REPLY_MARGIN_S = 0.1
 SHUTDOWN_GRACE_S = 5
 
 STOPPING = "The daemon is stopping."
