@@ -57,7 +57,7 @@ def cannot_join(
         return None
     if policy.one_resident:
         return Why(Reason.ONE_RESIDENT)
-    if gauge.sample is None or gauge.stage is not Stage.CALM:
+    if gauge.sample is None or not gauge.is_calm:
         return gauge.why()
     needed = model.needed_bytes(now_s)
     peaks = sum(max(other.needed_bytes(now_s), other.held_bytes) for other in residents)

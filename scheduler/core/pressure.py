@@ -36,22 +36,28 @@ class Gauge:
         self.sample: Sample | None = None
         self.stage = Stage.CALM
         self.strained_at_s = -math.inf
-        self.strained = False
         self._wired: deque[tuple[float, int]] = deque()
 
     def observe(self, sample: Sample | None, now_s: float, *, own_load: bool) -> None:
         """A load pages by its nature, so `own_load` keeps its traffic from counting."""
         self.sample = sample
-        self.strained = False
+        strained = False
         if sample is not None:
             self._note_wired(sample, now_s)
             critical = sample.levels.kernel_level is KernelLevel.CRITICAL
-            self.strained = critical or (not own_load and self._is_strained(sample))
-        if self.strained:
+            strained = critical or (not own_load and self._is_strained(sample))
+        if strained:
             self.strained_at_s = now_s
             self.stage = Stage(min(self.stage + 1, Stage.HOLD))
         elif now_s - self.strained_at_s >= CALM_AFTER_S:
             self.stage = Stage.CALM
+
+    @property
+    def is_calm(self) -> bool:
+        """A load's own paging sheds nothing, but it is no time to add a model either."""
+        return self.stage is Stage.CALM and not (
+            self.sample is None or self._is_strained(self.sample)
+        )
 
     @property
     def reserve_bytes(self) -> int:
@@ -70,7 +76,7 @@ class Gauge:
             return Why(Reason.NO_SENSOR)
         per_s = self.sample.per_s
         return Why(
-            Reason.PRESSURE if self.stage else Reason.CALM,
+            Reason.CALM if self.is_calm else Reason.PRESSURE,
             room_bytes=self.sample.room_bytes,
             swap_out_bytes_per_s=per_s.swap_out_bytes,
             compressed_bytes_per_s=per_s.compressed_bytes,

@@ -161,6 +161,14 @@ def test_a_loads_own_paging_is_not_pressure():
     assert not world.all(Unload | KeepSpare)
 
 
+def test_no_model_joins_one_whose_own_load_has_strained_the_machine():
+    world = auto()
+    world.send("A", run_s=0.1), world.send("B")
+    world.change(1, kernel_level=KernelLevel.WARN)
+    world.run(until_s=3)
+    assert [(a.model, a.why.reason) for a in world.all(Unload)] == [("A", Reason.PRESSURE)]
+
+
 def test_lasting_pressure_does_not_make_a_busy_model_flap():
     world = auto(until_s=600)
     world.change(5, kernel_level=KernelLevel.WARN)

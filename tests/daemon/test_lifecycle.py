@@ -69,7 +69,7 @@ def test_what_is_in_the_sockets_place_is_never_removed(folder):
     assert (folder / "hotseat.sock").read_text() == "precious"
 
 
-@pytest.mark.parametrize(("steps", "finishes"), [(50, True), (100_000, False)])
+@pytest.mark.parametrize(("steps", "finishes"), [(200, True), (100_000, False)])
 def test_sigterm_lets_running_work_finish_briefly_and_ends_the_rest(folder, steps, finishes):
     with fake(folder) as daemon, ThreadPoolExecutor() as pool:
         first = pool.submit(daemon.client.chat, chat(f"steps={steps}"))
@@ -147,9 +147,10 @@ def test_a_stalled_job_ends_with_a_typed_error(folder):
 )
 def test_a_client_that_hangs_up_has_its_job_dropped(folder, path, body):
     with fake(folder) as daemon:
-        with send_only(daemon, path, body), send_only(daemon, path, body | {"model": "judge"}):
-            running(daemon)
-            until(lambda: any(row["model"] == "judge" for row in daemon.client.status()["queue"]))
+        with send_only(daemon, path, body):
+            until(lambda: journal(folder, "call"))
+            with send_only(daemon, path, body | {"model": "judge"}):
+                until(lambda: "judge" in [row["model"] for row in daemon.client.status()["queue"]])
         until(lambda: not (status := daemon.client.status())["running"] and not status["queue"])
     assert journal(folder, "call") == [("gen", "call")]
     assert "Traceback" not in daemon.log.read_text()

@@ -15,7 +15,7 @@ from tests.support.prose import prose
 
 @pytest.mark.parametrize("kind", ["small", "sliding", "recurrent"])
 def test_interrupted_text_is_the_same_as_if_nothing_had_happened(tmp_path, models, kind):
-    work = chat(f"Continue: {prose(200, 1)}", max_tokens=60, temperature=1, seed=5)
+    work = chat(f"Continue: {prose(600, 1)}", max_tokens=100, temperature=1, seed=5)
     urgent = read(prose(30, 2))
 
     async def interrupted(engine):
