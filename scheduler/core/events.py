@@ -59,7 +59,7 @@ class Finished:
 @dataclass(frozen=True, slots=True)
 class Loaded:
     model: str
-    seconds: float | None  # None where the time is no fair measure
+    seconds: float
 
 
 @dataclass(frozen=True, slots=True)

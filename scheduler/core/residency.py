@@ -90,14 +90,13 @@ class Residency:
         model.enter(State.UNLOADING, now_s)
         return Unload(model.name, why)
 
-    def loaded(self, model: Model, seconds: float | None, now_s: float) -> None:
+    def loaded(self, model: Model, seconds: float, now_s: float) -> None:
         if model.state is not State.LOADING:  # the load was stopped just as it ended
             return
         model.enter(State.RESIDENT, now_s)
         model.thrashed = None
         self._load_settled_at_s = now_s + OWN_TRAFFIC_S
-        if seconds is not None:
-            model.costs = model.costs.after_load(seconds)
+        model.costs = model.costs.after_load(seconds)
 
     def gone(self, model: Model, now_s: float) -> None:
         model.enter(State.ABSENT, now_s)
