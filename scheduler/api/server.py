@@ -66,7 +66,7 @@ class Server(uvicorn.Server):
             "listening on %s", " and ".join(filter(None, [str(settings.socket), settings.listen]))
         )
         if not settings.models:
-            log.warning("the settings name no models; see `hotseat serve --help`")
+            log.warning("the settings name no models; add a [models.NAME] table with a `source`")
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         await self._lasting.stop()

@@ -5,16 +5,7 @@ from scheduler.units import size
 
 
 def serve(*, config: Config = None) -> None:
-    """Run the daemon until it gets SIGTERM or Ctrl-C.
-
-    The smallest settings file names one model:
-
-    ```toml
-    generator = "mine"
-    [models.mine]
-    source = "/path/to/model.gguf"   # or "hf:OWNER/REPOSITORY/FILE.gguf"
-    ```
-    """
+    """Run the daemon until it gets SIGTERM or Ctrl-C."""
     from scheduler.api import server
     from scheduler.settings import load_settings
 

@@ -77,12 +77,11 @@ def judge(
 ) -> Exit:
     """Ask a question about a text, or about each row of a file.
 
-    With no question, standard input is a whole System One request.
-
     Parameters
     ----------
     question
-        A yes/no question, unless options or levels are given.
+        A yes/no question, unless options or levels are given. If it is left out, standard input
+        is a whole System One request.
     state
         The text to judge. Read from standard input if left out.
     choice

@@ -10,14 +10,14 @@ from scheduler.cli.common import Exit
 from scheduler.errors import HotseatError
 
 COMMANDS = {
-    "demo": "demo",
-    "serve": "daemon",
-    "judge": "judge",
-    "generate": "generate",
-    "status": "state",
-    "explain": "state",
-    "simulate": "simulate",
-    "purge": "daemon",
+    "demo": ("demo", "Run a short agent loop on two small models."),
+    "serve": ("daemon", "Run the daemon."),
+    "judge": ("judge", "Ask a question about a text, or about each row of a file."),
+    "generate": ("generate", "Write text."),
+    "status": ("state", "Show memory, the models and the queue."),
+    "explain": ("state", "Say why a job went where it did."),
+    "simulate": ("simulate", "Compare orders of work on a virtual clock."),
+    "purge": ("daemon", "Delete every prefix snapshot."),
 }
 
 
@@ -36,8 +36,8 @@ def main() -> None:
         result_action="return_value",
         suppress_keyboard_interrupt=False,
     )
-    for name, module in COMMANDS.items():
-        app.command(f"scheduler.cli.{module}:{name}", name=name)
+    for name, (module, summary) in COMMANDS.items():
+        app.command(f"scheduler.cli.{module}:{name}", name=name, help=summary)
     try:
         code = app(exit_on_error=False)
     except HotseatError as error:

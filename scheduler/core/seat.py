@@ -257,7 +257,13 @@ class Seat:
         committed = [claim for claim in claims if claim.lane.model == self._target]
         if committed and self.models[committed[0].lane.model].thrashed is None:
             first = min(committed, key=ordering.standing)
-            return ordering.next_turn(committed, now_s) or Turn(first, Why(Reason.FIRST_IN_LINE))
+            turn = ordering.next_turn(committed, now_s)
+            if turn and turn.why.reason is not Reason.RESIDENT:
+                return turn
+            claim = turn.claim if turn else first  # the model is resident because of this task
+            return Turn(
+                claim, Why(Reason.FIRST_IN_LINE, waited_s=now_s - claim.lane.head.arrived_s)
+            )
         return ordering.turn_around_pauses(claims, self.policy, now_s)
 
     def _claim(self, lane: Lane, now_s: float) -> Claim:
