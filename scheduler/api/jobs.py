@@ -54,8 +54,9 @@ async def submit(request: Request) -> Response:
 async def list_jobs(request: Request) -> Response:
     query, store = Query.model_validate(dict(request.query_params)), _lasting(request).store
     selection = Selection(batch=query.batch, state=query.state)
-    jobs = await store.page(selection, query.after, query.limit)
-    return reply({"jobs": jobs, "counts": await store.counts(Selection(batch=query.batch))})
+    # Counted first, so that a job which the counts call ended is never listed as waiting.
+    counts = await store.counts(Selection(batch=query.batch))
+    return reply({"jobs": await store.page(selection, query.after, query.limit), "counts": counts})
 
 
 async def get_job(request: Request) -> Response:
