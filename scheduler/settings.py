@@ -24,12 +24,11 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from scheduler import places
 from scheduler.core.policy import WAIT_BOUNDS_S, Policy
+from scheduler.core.routing import AUTO_NAMES
 from scheduler.core.tasks import Priority
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.formats import FORMATS
 from scheduler.units import GIB, MIB
-
-AUTO_NAMES = ("auto", "jev-latest")
 
 
 def _seconds(value: object) -> object:

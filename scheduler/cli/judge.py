@@ -24,6 +24,7 @@ from scheduler.cli.common import (
     print_json,
     standard_input,
 )
+from scheduler.core.routing import AUTO_NAMES
 from scheduler.core.tasks import Priority
 from scheduler.errors import Fault, HotseatError
 from scheduler.reports.answers import describe
@@ -107,7 +108,7 @@ def judge(
     if deadline is not None and file is None:
         _set_alarm(deadline, as_json)
     asked = _question(question, choice, level)
-    is_named = threshold is not None and model not in (None, "auto", "jev-latest")
+    is_named = threshold is not None and model not in (None, *AUTO_NAMES)
     scaled = {model: threshold} if is_named else threshold
     overrides = Overrides(model, given(threshold=scaled, at_least=at_least, priority=priority))
     if file is not None:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from scheduler.core.actions import Reason, Why
 
+AUTO_NAMES = ("auto", "jev-latest")  # the second is the System One SDK's default
+
 
 @dataclass(frozen=True, slots=True)
 class Lesson:

@@ -11,6 +11,7 @@ from itertools import count
 
 from scheduler.core import events
 from scheduler.core.actions import Reason, Why
+from scheduler.core.routing import AUTO_NAMES
 from scheduler.core.tasks import Priority, Task, Usage
 from scheduler.daemon.clock import now_s
 from scheduler.daemon.dispatcher import Dispatcher
@@ -23,7 +24,7 @@ from scheduler.daemon.sharing import KEPT_FOR_RETRY_S, Shared, SharedReads, shar
 from scheduler.engines.protocol import Engines, Generate, Outcome, Step, Work
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.reads import Read, Reading
-from scheduler.settings import AUTO_NAMES, Settings
+from scheduler.settings import Settings
 from scheduler.units import MIB, size
 
 log = logging.getLogger(__name__)

@@ -21,7 +21,6 @@ from scheduler.judging.answers import LEAST_TRUSTED_MASS, Answer
 from scheduler.judging.asking import Asking, ask
 from scheduler.judging.formats import FORMATS, State
 from scheduler.judging.reads import Reading
-from scheduler.settings import AUTO_NAMES
 
 # A judge that is still downloading must not hold up a judgment that can do without it.
 JUDGE_READY_WITHIN_S = 5
@@ -74,7 +73,7 @@ class Hearing:
 
     async def hold(self) -> dict[str, Verdict]:
         await self._desk.prepare(self._first, self._job.deadline_at_s)
-        if self._request.model not in AUTO_NAMES:
+        if self._request.model not in routing.AUTO_NAMES:
             return await self._alone(self._first, Route.NAMED, Why(Reason.NAMED))
         if self._desk.settings.generator is None:
             return await self._alone(self._first, Route.JUDGE, Why(Reason.ONLY_MODEL))
