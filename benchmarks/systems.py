@@ -10,8 +10,9 @@ import httpx
 import psutil
 
 from scheduler.demo import standins
-from scheduler.judging.formats import FORMATS, State
 from scheduler.judging.questions import Noul
+from scheduler.judging.ready_formats import FORMATS
+from scheduler.judging.templates import State
 from scheduler.launch import launch, write_settings
 
 CONTEXT = 4096

@@ -18,6 +18,8 @@ class Fault(StrEnum):
     DEADLINE = "deadline_exceeded"
     NO_ROOM = "insufficient_memory"
     WORKER_DIED = "worker_died"
+    ENGINE_AWAY = "engine_away"
+    OWN_UPSTREAM = "own_upstream"
     STALLED = "stalled"
     CONFLICT = "conflict"
     STORAGE = "storage_error"

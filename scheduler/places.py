@@ -19,12 +19,16 @@ def default_socket() -> Path:
     return default_state_dir() / "hotseat.sock"
 
 
+def config_path(config: Path | None) -> Path:
+    chosen = config or os.environ.get("HOTSEAT_CONFIG")
+    chosen = chosen or platformdirs.user_config_path("hotseat") / "config.toml"
+    return Path(chosen).expanduser().absolute()
+
+
 def read_config(config: Path | None) -> tuple[Path, dict[str, Any]]:
     """The settings file's place and contents. Only the default file may be missing."""
-    chosen = config or os.environ.get("HOTSEAT_CONFIG")
-    path = Path(chosen or platformdirs.user_config_path("hotseat") / "config.toml")
-    path = path.expanduser().absolute()
-    if not chosen and not path.exists():
+    path = config_path(config)
+    if not (config or os.environ.get("HOTSEAT_CONFIG") or path.exists()):
         return path, {}
     try:
         return path, tomllib.loads(path.read_text(encoding="utf-8-sig"))

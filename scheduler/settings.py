@@ -4,8 +4,10 @@ import difflib
 import ipaddress
 import math
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 import pytimeparse2
 from pydantic import (
@@ -27,7 +29,8 @@ from scheduler.core.policy import WAIT_BOUNDS_S, Policy
 from scheduler.core.routing import AUTO_NAMES
 from scheduler.core.tasks import Priority
 from scheduler.errors import Fault, HotseatError
-from scheduler.judging.formats import FORMATS
+from scheduler.judging.formats import Format
+from scheduler.judging.ready_formats import FORMATS
 from scheduler.units import GIB, MIB
 
 
@@ -75,34 +78,55 @@ class Table(BaseModel):
 
 
 class ModelSettings(Table):
-    engine: Annotated[Literal["llama.cpp"], AnyCase] = "llama.cpp"
-    source: str
+    engine: Annotated[Literal["llama.cpp", "ollama"], AnyCase] = "llama.cpp"
+    source: str = ""
+    name: str | None = Field(None, min_length=1)
     context: int = Field(4096, ge=256, le=1 << 20)
     prompt: Annotated[str, AnyCase] = "chat"
+    instruction: str | None = None
     idle_unload: Seconds = 30 * 60
     footprint: Size | None = None
     threads: int | None = Field(None, ge=1, le=512)
+    options: dict[Literal["num_batch", "num_gpu", "main_gpu", "use_mmap"], int | bool] = {}
 
-    @model_validator(mode="before")
-    @classmethod
-    def _engine_exists(cls, values: Any) -> Any:
-        if isinstance(values, dict) and _lower(values.get("engine")) == "ollama":
-            raise ValueError('this version has no Ollama engine; use engine = "llama.cpp"')
-        return values
-
-    @field_validator("prompt")
-    @classmethod
-    def _format_exists(cls, name: str) -> str:
-        if name not in FORMATS:
-            raise ValueError(f"unknown prompt format {name!r}; there are {', '.join(FORMATS)}")
-        return name
+    @model_validator(mode="after")
+    def _suits_its_engine(self) -> Self:
+        if self.engine == "ollama":
+            if self.source or not self.name:
+                raise ValueError("a model in Ollama needs its `name` there, and takes no `source`")
+        elif not self.source:
+            raise ValueError('`source` is required, unless engine = "ollama"')
+        elif self.options:
+            raise ValueError('`options` are for engine = "ollama"')
+        return self
 
     @field_validator("source")
     @classmethod
     def _names_a_file(cls, source: str) -> str:
-        if source.startswith("hf:") and source.count("/") < 2:
+        if source.startswith("hf:") and (
+            source.count("/") < 2 or {"", ".."} & set(source[3:].split("/"))
+        ):
             raise ValueError("write a Hugging Face source as hf:OWNER/REPOSITORY/FILE.gguf")
         return source
+
+
+class FormatSettings(Table, Format):
+    pass
+
+
+class OllamaSettings(Table):
+    url: str = "http://127.0.0.1:11434"
+    wait: Seconds = 180
+
+    @field_validator("url")
+    @classmethod
+    def _is_on_this_machine(cls, url: str) -> str:
+        parts = urlsplit(url if "://" in url else f"http://{url}")
+        if parts.scheme != "http" or parts.path.strip("/"):
+            raise ValueError('must look like "http://127.0.0.1:11434"')
+        address = parts.netloc if parts.port else f"{parts.netloc}:11434"
+        loopback(address)
+        return f"http://{address}"
 
 
 class MemorySettings(Table):
@@ -115,6 +139,13 @@ class SnapshotSettings(Table):
     enabled: bool = True
     size: Size = ByteSize(4 * GIB)
     expire: Seconds = 7 * 24 * 3600
+
+
+class AuditSettings(Table):
+    enabled: bool = False
+    share: float = Field(0.1, gt=0, le=1)
+    idle: Seconds = 60
+    displace_after: Seconds = math.inf
 
 
 class LimitSettings(Table):
@@ -133,10 +164,13 @@ class Settings(BaseSettings, Table):
     state_dir: Path = Field(default_factory=places.default_state_dir)
     listen: str | None = None
     models: dict[str, ModelSettings] = {}
+    formats: dict[Annotated[str, AnyCase], FormatSettings] = {}
+    ollama: OllamaSettings | None = None
     generator: str | None = None
     judge: str | None = None
     memory: MemorySettings = MemorySettings()
     snapshots: SnapshotSettings = SnapshotSettings()
+    audits: AuditSettings = AuditSettings()
     limits: LimitSettings = LimitSettings()
 
     @classmethod
@@ -154,9 +188,7 @@ class Settings(BaseSettings, Table):
     @classmethod
     def _is_loopback(cls, listen: str | None) -> str | None:
         if listen is not None:
-            host, port = split_address(listen)
-            if not ipaddress.ip_address(host).is_loopback or not 0 < port < 65536:
-                raise ValueError('must be a loopback address and port, such as "127.0.0.1:11435"')
+            loopback(listen)
         return listen
 
     @field_validator("generator", "judge")
@@ -172,7 +204,55 @@ class Settings(BaseSettings, Table):
     def _names_are_free(self) -> Self:
         if taken := set(AUTO_NAMES) & set(self.models):
             raise ValueError(f"a model cannot be called {taken.pop()!r}: that name means routing")
+        if taken := set(FORMATS) & set(self.formats):
+            raise ValueError(f"the format {taken.pop()!r} is built in; give yours another name")
+        names = [ollama_name(model.name) for model in self.models.values() if model.name]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"two [models] tables have the name {twice.pop()!r}")
         return self
+
+    @model_validator(mode="after")
+    def _formats_exist(self) -> Self:
+        for name, model in self.models.items():
+            if model.prompt not in self.every_format:
+                raise ValueError(
+                    f"models.{name}.prompt: unknown prompt format {model.prompt!r}; there are "
+                    f"{', '.join(self.every_format)}"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _knows_its_ollama(self) -> Self:
+        if self.ollama is None and any(model.engine == "ollama" for model in self.models.values()):
+            self.ollama = OllamaSettings()
+        upstream = self.ollama and loopback(self.ollama.url.removeprefix("http://"))
+        if self.listen and loopback(self.listen) == upstream:
+            raise ValueError(
+                "`listen` and `ollama.url` are the same address, so hotseat would call itself; "
+                "give one of them another port"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _can_audit(self) -> Self:
+        judge = self.models[self.judge] if self.judge and self.judge != self.generator else None
+        if self.audits.enabled and not (self.generator and judge and judge.engine == "llama.cpp"):
+            raise ValueError(
+                "audits need a generator, and a judge in llama.cpp: a call to Ollama cannot be "
+                "interrupted for other work"
+            )
+        return self
+
+    @property
+    def every_format(self) -> dict[str, Format]:
+        return {**FORMATS, **self.formats}
+
+    def format_of(self, model: ModelSettings, name: str | None = None) -> Format:
+        """The model's own, unless another is named."""
+        format = self.every_format[name or model.prompt]
+        if model.instruction is None:
+            return format
+        return format.model_copy(update={"instruction": model.instruction})
 
     def policy(self) -> Policy:
         limits = self.limits
@@ -186,11 +266,19 @@ class Settings(BaseSettings, Table):
         )
 
 
-def split_address(address: str) -> tuple[str, int]:
+def loopback(address: str) -> tuple[str, int]:
     host, _, port = address.rpartition(":")
-    if not host or not port.isdecimal():
-        raise ValueError('must be an address and a port, such as "127.0.0.1:11435"')
-    return ("127.0.0.1" if host == "localhost" else host.strip("[]")), int(port)
+    host = "127.0.0.1" if host.lower() == "localhost" else host.strip("[]")
+    with suppress(ValueError):
+        if ipaddress.ip_address(host).is_loopback and 0 < int(port) < 65536:
+            return host, int(port)
+    raise ValueError('must be a loopback address and port, such as "127.0.0.1:11435"')
+
+
+def ollama_name(name: str) -> str:
+    """As Ollama compares names."""
+    name = name.lower().removeprefix("registry.ollama.ai/").removeprefix("library/")
+    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
 
 
 def load_settings(config: Path | None = None) -> Settings:
@@ -211,7 +299,7 @@ def load_settings(config: Path | None = None) -> Settings:
     settings.socket = places.beside(path, settings.socket)
     settings.state_dir = places.beside(path, settings.state_dir)
     for model in settings.models.values():
-        if not model.source.startswith("hf:"):
+        if model.source and not model.source.startswith("hf:"):
             model.source = str(places.beside(path, model.source))
     return settings
 

@@ -64,7 +64,7 @@ def test_variables_override_the_file(tmp_path, monkeypatch):
         ('"10GiB"', "10", "give a unit"),
         ('"30m"', '"soon"', "not a duration"),
         ('"jevk5"', '"jevk6"', "unknown prompt format"),
-        ("llama.cpp", "ollama", "no Ollama engine"),
+        ("llama.cpp", "ollama", "needs its `name` there"),
         ("models.other", "models.auto", "means routing"),
         ("/repository/file.gguf", "", "hf:OWNER"),
         ("[memory]", "[memory", "line 5"),

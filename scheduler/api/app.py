@@ -9,12 +9,14 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from scheduler.api import chat, faults, jobs, state, systemone
+from scheduler.api import chat, faults, jobs, lessons, ollama, ollama_models, state, systemone
 from scheduler.daemon.daemon import Daemon
 from scheduler.daemon.jobs import new_job_id
 from scheduler.daemon.lasting import Lasting
+from scheduler.engines.protocol import UPSTREAM_MARK
 from scheduler.errors import Fault, HotseatError
 
+MODULES = (systemone, chat, ollama, ollama_models, state, jobs, lessons)
 LOOPBACK = r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 
 
@@ -47,12 +49,14 @@ class Gate:
 
 def _check_port_request(request: Request) -> None:
     host, origin = request.headers.get("host", ""), request.headers.get("origin")
+    if UPSTREAM_MARK in request.headers:
+        raise HotseatError(Fault.OWN_UPSTREAM, "This is hotseat, and not Ollama.")
     if not re.fullmatch(LOOPBACK, host, re.IGNORECASE):
         raise HotseatError(Fault.FORBIDDEN, "The Host header must name a loopback address.")
     if origin is not None and origin != f"http://{host}":
         raise HotseatError(Fault.FORBIDDEN, "Web pages may not call hotseat (foreign Origin).")
-    if request.scope["path"].startswith(jobs.PATH):
-        raise HotseatError(Fault.FORBIDDEN, "Stored jobs are served only on the Unix socket.")
+    if request.scope["path"].startswith((jobs.PATH, lessons.PATH)):
+        raise HotseatError(Fault.FORBIDDEN, "Jobs and lessons are served only on the socket.")
 
 
 async def _on_routing_error(request: Request, error: Exception) -> Response:
@@ -61,7 +65,7 @@ async def _on_routing_error(request: Request, error: Exception) -> Response:
 
 def make_app(daemon: Daemon, lasting: Lasting) -> Starlette:
     app = Starlette(
-        routes=[*systemone.ROUTES, *chat.ROUTES, *state.ROUTES, *jobs.ROUTES],
+        routes=[route for module in MODULES for route in module.ROUTES],
         middleware=[Middleware(Gate)],
         exception_handlers={HTTPException: _on_routing_error},
     )

@@ -18,6 +18,14 @@ Penalty = Annotated[float, Field(ge=-2, le=2)]
 Stop = Annotated[str, Field(min_length=1, max_length=LONGEST_STOP)]
 
 
+def conversation(turns: list[tuple[str, str]]) -> tuple[Message, ...]:
+    """From roles and texts. A system prompt that comes first is likely to come again."""
+    return tuple(
+        Message(role, (Segment(text, recurs=(index, role) == (0, "system")),))
+        for index, (role, text) in enumerate(turns)
+    )
+
+
 class Lenient(Strict):
     neutral: ClassVar[dict[str, object]] = {}
     """Unsupported fields, each with the value that asks for nothing."""
@@ -131,13 +139,12 @@ class ChatRequest(Lenient):
         return self
 
     def to_work(self) -> Generate:
-        messages = []
-        for index, message in enumerate(self.messages):
-            role = "system" if message.role == "developer" else message.role
-            text = "".join(part.text for part in message.content)
-            messages.append(Message(role, (Segment(text, recurs=(index, role) == (0, "system")),)))
+        turns = [
+            (turn.role.replace("developer", "system"), "".join(part.text for part in turn.content))
+            for turn in self.messages
+        ]
         return Generate(
-            Prompt(tuple(messages)),
+            Prompt(conversation(turns)),
             Sampling(**{name: getattr(self, name) for name in Sampling.__slots__}),
             self.max_completion_tokens or self.max_tokens,
             tuple(self.stop),

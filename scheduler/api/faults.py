@@ -33,11 +33,14 @@ STATUS = {
     Fault.WORKER_DIED: 502,
     Fault.SHUTTING_DOWN: 503,
     Fault.STORAGE: 503,
+    Fault.ENGINE_AWAY: 503,
     Fault.STALLED: 504,
+    Fault.OWN_UPSTREAM: 508,
 }
 CLIENT_CLOSED = 499
 MOST_LISTED_PROBLEMS = 20
 OPENAI_PATH = "/v1/chat/completions"
+OLLAMA_PATHS = "/api/"
 
 
 def openai_error(error: HotseatError, param: str | None = None) -> dict[str, Any]:
@@ -51,11 +54,19 @@ def openai_error(error: HotseatError, param: str | None = None) -> dict[str, Any
     }
 
 
-def refuse(request: Request, error: HotseatError, status: int | None = None) -> Response:
+def ollama_error(error: HotseatError) -> dict[str, Any]:
+    return {"error": error.message, "error_type": error.fault}
+
+
+def refuse(
+    request: Request, error: HotseatError, status: int | None = None, param: str | None = None
+) -> Response:
     status = status or STATUS.get(error.fault, 500)
     headers = {"retry-after": "1"} if error.fault is Fault.QUEUE_FULL else None
     if request.url.path == OPENAI_PATH:
-        return reply(openai_error(error), status, headers)
+        return reply(openai_error(error, param), status, headers)
+    if request.url.path.startswith(OLLAMA_PATHS):
+        return reply(ollama_error(error), status, headers)
     if error.fault is Fault.MALFORMED_JSON:
         return reply(
             {"detail": [{"type": error.fault, "loc": ["body"], "msg": error.message}]}, 422
@@ -91,7 +102,7 @@ def _invalid(request: Request, error: ValidationError) -> Response:
         }
         for problem in problems
     ]
-    if request.url.path != OPENAI_PATH:
+    if not request.url.path.startswith((OPENAI_PATH, OLLAMA_PATHS)):
         return reply({"detail": detail}, 422)
     places = [".".join(map(str, problem["loc"])) or "body" for problem in problems]
     unknown = [problem["type"] == "extra_forbidden" for problem in problems]
@@ -100,4 +111,4 @@ def _invalid(request: Request, error: ValidationError) -> Response:
         for place, extra, listed in zip(places, unknown, detail, strict=True)
     )
     fault = Fault.UNSUPPORTED if any(unknown) else Fault.INVALID_REQUEST
-    return reply(openai_error(HotseatError(fault, message), places[0]), 400)
+    return refuse(request, HotseatError(fault, message), param=places[0])

@@ -2,15 +2,16 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Mapping
+from contextlib import aclosing
 from typing import Any, TypeVar
 
 from pydantic_core import from_json, to_json
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
+from starlette.types import Receive, Scope, Send
 
 from scheduler.daemon.desk import Desk
-from scheduler.daemon.jobs import Job
 from scheduler.errors import Fault, HotseatError
 from scheduler.units import MIB, size
 
@@ -36,17 +37,6 @@ def reply(body: Any, status: int = 200, headers: Mapping[str, str] | None = None
 
 def dump(body: Any) -> bytes:
     return to_json(body, inf_nan_mode="null")
-
-
-def account(job: Job) -> dict[str, Any]:
-    return {
-        "job": job.id,
-        "queued_s": round(job.queued_s, 4),
-        "load_s": round(job.load_s, 4),
-        "run_s": round(job.run_s, 4),
-        "tokens_evaluated": job.usage.evaluated_tokens,
-        "tokens_reused": job.usage.reused_tokens,
-    }
 
 
 async def read_json(request: Request) -> tuple[Any, int]:
@@ -77,6 +67,28 @@ async def while_connected(request: Request, work: Awaitable[T]) -> T:
     finally:
         working.cancel()
         hang_up.cancel()
+
+
+async def streamed(request: Request, parts: AsyncGenerator[bytes], media_type: str) -> Response:
+    """The status line waits for the first part, so that an early failure gets a real status."""
+    return Stream(await while_connected(request, anext(parts)), parts, media_type)
+
+
+class Stream(StreamingResponse):
+    """Closes its source however it ends, which is what drops a departed client's job."""
+
+    def __init__(self, first: bytes, rest: AsyncGenerator[bytes], media_type: str) -> None:
+        async def parts() -> AsyncGenerator[bytes]:
+            yield first
+            async for part in rest:
+                yield part
+
+        super().__init__(parts(), media_type=media_type)
+        self._rest = rest
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._rest):
+            await super().__call__(scope, receive, send)
 
 
 def _decompress(body: bytearray, encoding: str) -> bytes | bytearray:

@@ -13,7 +13,7 @@ from scheduler.daemon.jobs import new_job_id
 from scheduler.daemon.jobstore import JobState, Selection, Submission
 from scheduler.daemon.lasting import Lasting
 from scheduler.daemon.requests import Judgment
-from scheduler.daemon.thresholds import thresholds
+from scheduler.daemon.terms import check, reader
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.questions import Strict
 
@@ -41,7 +41,8 @@ async def submit(request: Request) -> Response:
         body = {"requests": [body]}
     batch, desk = Batch.model_validate(body), desk_of(request)
     for judgment in batch.requests:
-        thresholds(judgment, desk.resolve(judgment.model), desk.settings)
+        first = reader(desk, await desk.find(judgment.model), judgment.hotseat.format)
+        check(judgment, first, desk)
     submissions = [
         Submission(batch.offset + index, one.hotseat.priority or Priority.BACKGROUND, dump(raw))
         for index, (one, raw) in enumerate(zip(batch.requests, body["requests"], strict=True))

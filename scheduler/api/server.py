@@ -18,7 +18,6 @@ from scheduler.daemon.daemon import Daemon
 from scheduler.daemon.desk import SHUTDOWN_GRACE_S
 from scheduler.daemon.lasting import Lasting
 from scheduler.engines.fleet import Fleet
-from scheduler.engines.protocol import Engines
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sensor import Sensor
 from scheduler.settings import Settings
@@ -32,7 +31,7 @@ KEEP_ALIVE_S = 600
 class Server(uvicorn.Server):
     def __init__(self, daemon: Daemon) -> None:
         self._daemon = daemon
-        self._lasting = Lasting(daemon.store, partial(systemone.answer, daemon.desk))
+        self._lasting = Lasting(daemon.store, partial(systemone.answer, daemon))
         config = uvicorn.Config(
             make_app(daemon, self._lasting),
             http="httptools",
@@ -77,7 +76,7 @@ class Server(uvicorn.Server):
 
 def serve(
     settings: Settings,
-    make_engines: Callable[[Settings, Sensor], Engines] = Fleet,
+    make_engines: Callable[[Settings, Sensor], Fleet] = Fleet,
     make_sensor: Callable[[], Sensor] = Sensor,
 ) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

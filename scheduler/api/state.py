@@ -9,7 +9,7 @@ from scheduler.daemon.status import status
 
 
 async def get_status(request: Request) -> Response:
-    return reply(status(desk_of(request)))
+    return reply(status(desk_of(request)) | {"audits": request.app.state.daemon.auditor.status()})
 
 
 async def get_trail(request: Request) -> Response:

@@ -1,5 +1,6 @@
 """Judgments, in the System One format."""
 
+from base64 import b64encode
 from collections import Counter
 from typing import Any
 
@@ -7,36 +8,39 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from scheduler.api.http import account, desk_of, read_json, reply, while_connected
+from scheduler.api.http import desk_of, read_json, reply, while_connected
+from scheduler.api.replies import account
 from scheduler.core.actions import Reason
-from scheduler.daemon.desk import Desk
+from scheduler.daemon.daemon import Daemon
 from scheduler.daemon.judgments import Verdict, judge
 from scheduler.daemon.requests import Judgment
 from scheduler.judging.questions import Choice, Noul
 
 REQUEST_ID = "x-typesafe-request-id"
+ROUTINE = (Reason.CLEAR, Reason.JUDGE_NO_BETTER)
 UNKNOWN_DATE = "1970-01-01"  # the format requires one, and a GGUF file has none
 
 
 async def post_judgment(request: Request) -> Response:
     body, size_bytes = await read_json(request)
-    judgment = Judgment.model_validate(body)
-    result = await while_connected(request, answer(desk_of(request), judgment, size_bytes))
+    judgment, daemon = Judgment.model_validate(body), request.app.state.daemon
+    result = await while_connected(request, answer(daemon, judgment, size_bytes))
     return reply(result, headers={REQUEST_ID: result["hotseat"]["job"]})
 
 
 async def answer(
-    desk: Desk, request: Judgment, size_bytes: int, job_id: str | None = None
+    daemon: Daemon, request: Judgment, size_bytes: int, job_id: str | None = None
 ) -> dict[str, Any]:
-    questions = len(request.questions)
+    desk, questions = daemon.desk, len(request.questions)
     with desk.job(
         request.hotseat, questions=questions, size_bytes=size_bytes, job_id=job_id
     ) as job:
         verdicts = await judge(desk, job, request)
+    daemon.auditor.offer(request, size_bytes, verdicts)
     given = list(verdicts.values())
     routes = {verdict.route for verdict in given}
     # The reply as a whole gives the reason that most needs attention.
-    notable = max(given, key=lambda one: (one.degraded, one.why.reason is not Reason.CLEAR))
+    notable = max(given, key=lambda one: (one.degraded, one.why.reason not in ROUTINE))
     summary: dict[str, Any] = {
         "route": routes.pop() if len(routes) == 1 else "mixed",
         "reason": notable.why.reason,
@@ -74,7 +78,21 @@ def _answer(verdict: Verdict) -> dict[str, Any]:
         "degraded": verdict.degraded,
         "close_call": verdict.close_call,
         "label_mass": answer.label_mass,
+        "format": verdict.reader.format_name,
     }
+    if taught := verdict.terms.taught:
+        fields["hotseat"]["lesson"] = {"name": taught.name, "used": True}
+        if answer.head:
+            fields["hotseat"]["lesson"]["head_layer"] = answer.head.layer
+    elif unused := verdict.terms.unused_lesson:
+        fields["hotseat"]["lesson"] = {"name": unused[0], "used": False, "reason": unused[1]}
+    if hidden := answer.hidden:
+        states = {layer: b64encode(state).decode() for layer, state in hidden.states.items()}
+        fields["hotseat"]["hidden"] = {"layers": hidden.layers, "states": states}
+    if bounds := answer.upper_bounds():
+        fields["hotseat"]["missing_labels"] = {
+            names[option]: most for option, most in bounds.items()
+        }
     return fields
 
 

@@ -94,7 +94,8 @@ def _batch_name(client: Client, requests: list[Json]) -> str:
                 break
             time.sleep(POLL_S)
     models = {
-        name: (model["identity"], model["prompt"]) for name, model in status["models"].items()
+        name: (model["identity"], model["prompt_digest"])
+        for name, model in status["models"].items()
     }
     digest = hashlib.sha256(json.dumps([status["generator"], status["judge"], models]).encode())
     for request in requests:

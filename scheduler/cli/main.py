@@ -11,6 +11,8 @@ from scheduler.errors import HotseatError
 
 COMMANDS = {
     "demo": ("demo", "Run a short agent loop on two small models."),
+    "init": ("setup", "Write settings that suit this machine."),
+    "doctor": ("setup", "Check the settings, the models and their fit."),
     "serve": ("daemon", "Run the daemon."),
     "judge": ("judge", "Ask a question about a text, or about each row of a file."),
     "generate": ("generate", "Write text."),

@@ -28,7 +28,9 @@ class Reason(StrEnum):
     OVER_GPU_LIMIT = "over_gpu_limit"
     PRESSURE = "pressure"
     THRASHING = "thrashing"
+    BYPASS = "bypass"
     IDLE = "idle"
+    DISMISSED = "dismissed"
     REPLACED = "replaced"
     GROWING = "growing"
     COLLAPSED = "collapsed"
@@ -36,6 +38,7 @@ class Reason(StrEnum):
     # Why a task ends without an answer.
     OVER_MACHINE = "over_machine"
     LOAD_FAILED = "load_failed"
+    UNLOAD_FAILED = "unload_failed"
     LOST = "lost"
     CANCELLED = "cancelled"
     DEADLINE = "deadline"
@@ -47,6 +50,10 @@ class Reason(StrEnum):
     LOW_LABEL_MASS = "low_label_mass"
     NO_JUDGE = "no_judge"
     JUDGE_FAILED = "judge_failed"
+    JUDGE_CANNOT_TAKE = "judge_cannot_take"
+    JUDGE_NO_BETTER = "judge_no_better"
+    JUDGE_NO_WORSE = "judge_no_worse"
+    STALE_LESSON = "stale_lesson"
     # Memory is fine again.
     CALM = "calm"
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from scheduler.core.actions import Reason, Why
+from scheduler.core.events import Kind
 from scheduler.core.models import Model
 from scheduler.core.policy import Policy
 from scheduler.core.pressure import Gauge, Stage
@@ -12,7 +13,34 @@ THRASH_LIFETIME_S = 120
 
 def never_fits(model: Model, gauge: Gauge, policy: Policy, now_s: float) -> Why | None:
     """A lone model answers to the machine, not to current room: the system makes room for it."""
-    needed = model.needed_bytes(now_s)
+    return _over_machine(model.least_bytes(now_s), gauge, policy)
+
+
+def crowded_out(model: Model, gauge: Gauge, policy: Policy, now_s: float) -> Why | None:
+    """Strangers stay, so only the generator may load where they leave too little."""
+    if not (gauge.sample and gauge.sample.strangers) or model.name == policy.generator:
+        return None
+    needed, strangers = model.least_bytes(now_s), gauge.sample.strangers_bytes
+    why = (
+        None if is_light(model, gauge, now_s) else _over_machine(needed + strangers, gauge, policy)
+    )
+    return why and Why(
+        Reason.BYPASS,
+        needed_bytes=needed,
+        strangers_bytes=strangers,
+        limit_bytes=why.numbers["limit_bytes"],
+    )
+
+
+def is_light(model: Model, gauge: Gauge, now_s: float) -> bool:
+    """A small embedder lives in the reserve: a switch for each embedding would cost far more."""
+    kind = model.facts.kind
+    return kind is Kind.REMOTE or (
+        kind is Kind.EMBEDS and model.needed_bytes(now_s) <= gauge.reserve_bytes / 2
+    )
+
+
+def _over_machine(needed: int, gauge: Gauge, policy: Policy) -> Why | None:
     if why := _over_cap(needed, gauge, policy):
         return why
     if gauge.sample is None:
@@ -53,15 +81,17 @@ def cannot_join(
     model: Model, residents: Sequence[Model], gauge: Gauge, policy: Policy, now_s: float
 ) -> Why | None:
     """Why a resident model must leave before this one loads, if one must."""
-    if not residents:
+    if not residents or model.facts.kind is Kind.REMOTE:
         return None
     if policy.one_resident:
         return Why(Reason.ONE_RESIDENT)
+    if is_light(model, gauge, now_s) or all(is_light(one, gauge, now_s) for one in residents):
+        return _over_cap(sum(one.least_bytes(now_s) for one in (model, *residents)), gauge, policy)
     if gauge.sample is None or not gauge.is_calm:
         return gauge.why()
     needed = model.needed_bytes(now_s)
     peaks = sum(max(other.needed_bytes(now_s), other.held_bytes) for other in residents)
-    if why := _over_cap(needed + peaks, gauge, policy):
+    if why := _over_cap(needed + peaks + gauge.sample.strangers_bytes, gauge, policy):
         return why
     yet_to_take = peaks - sum(other.held_bytes for other in residents)
     room = gauge.sample.room_bytes - yet_to_take
@@ -72,13 +102,18 @@ def cannot_join(
     )
 
 
-def cannot_stay_together(residents: Sequence[Model], gauge: Gauge, policy: Policy) -> Why | None:
+def cannot_stay_together(
+    residents: Sequence[Model], gauge: Gauge, policy: Policy, now_s: float, strangers: int = 0
+) -> Why | None:
     """Staying needs only half of the reserve that joining did, so that a pair does not flap."""
-    if len(residents) < 2:
+    if policy.one_resident and len(residents) > 1:  # only by adoption
+        return Why(Reason.ONE_RESIDENT)
+    if sum(not is_light(model, gauge, now_s) for model in residents) + strangers < 2:
         return None
     if gauge.sample is None or gauge.stage >= Stage.NO_IDLE_MODEL:
         return gauge.why()
-    if why := _over_cap(sum(model.held_bytes for model in residents), gauge, policy):
+    held = sum(model.held_bytes for model in residents) + gauge.sample.strangers_bytes
+    if why := _over_cap(held, gauge, policy):
         return why
     room = gauge.sample.room_bytes
     if room >= gauge.reserve_bytes / 2:

@@ -62,7 +62,7 @@ class Costs:
     def after_run(self, usage: Usage) -> "Costs":
         costs = self
         if usage.evaluated_tokens >= 8 and usage.prefill_s > 0:
-            rate = usage.evaluated_tokens / usage.prefill_s
+            rate = usage.evaluated_tokens * usage.depth_share / usage.prefill_s
             trust = min(1, usage.evaluated_tokens / FULL_PREFILL_TOKENS)
             costs = replace(
                 costs, prefill_tokens_per_s=_blend(self.prefill_tokens_per_s, rate, trust)

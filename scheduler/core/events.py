@@ -1,10 +1,17 @@
 """What the core is told."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from scheduler.core.costs import Costs
 from scheduler.core.tasks import Priority, Task, Usage
 from scheduler.memory.sample import Sample
+
+
+class Kind(StrEnum):
+    GENERATES = "generates"
+    EMBEDS = "embeds"
+    REMOTE = "remote"  # computed elsewhere, in none of this machine's memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +25,8 @@ class Described:
     estimate_is_final: bool = False  # the user gave the footprint
     can_pause: bool = True
     working_bytes: int = 0  # what it may hold for a while on top, such as paused work
+    kind: Kind = Kind.GENERATES
+    fills_a_cache: bool = False  # so its peak says more of its past than of its needs
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +40,14 @@ class Wanted:
 
     model: str
     priority: Priority
+
+
+@dataclass(frozen=True, slots=True)
+class Dismissed:
+    """A caller has no more use for this model. It stays if anyone else has, within that time."""
+
+    model: str
+    within_s: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +94,21 @@ class Unloaded:
 
 
 @dataclass(frozen=True, slots=True)
+class UnloadFailed:
+    """The model is still there, so nothing may load in its place."""
+
+    model: str
+
+
+@dataclass(frozen=True, slots=True)
+class Bypassed:
+    """Another program has loaded a model, which the latest sample shows."""
+
+    model: str
+    ours: bool  # it is now resident like any other; if not, it is a stranger, and stays
+
+
+@dataclass(frozen=True, slots=True)
 class Lost:
     """A resident model went away by itself."""
 
@@ -97,6 +129,7 @@ Event = (
     Described
     | Arrived
     | Wanted
+    | Dismissed
     | Cancelled
     | Progressed
     | Paused
@@ -104,6 +137,8 @@ Event = (
     | Loaded
     | LoadFailed
     | Unloaded
+    | UnloadFailed
+    | Bypassed
     | Lost
     | Sampled
     | Tick

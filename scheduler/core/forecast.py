@@ -38,7 +38,7 @@ def too_late(
     if running:
         entry, elapsed_s = running
         busy = residency.models[entry.task.model]
-        if switch_s or not busy.can_pause or task.priority.rank >= entry.task.priority.rank:
+        if switch_s or not busy.facts.can_pause or task.priority.rank >= entry.task.priority.rank:
             ahead_s += max(0, _surely_s(busy, entry.task.prompt_tokens, now_s) - elapsed_s)
     return _late(task, ahead_s, switch_s, _surely_s(model, task.prompt_tokens, now_s), now_s)
 

@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from scheduler.core.actions import Why
 from scheduler.core.costs import Costs
+from scheduler.core.events import Described
 from scheduler.memory.sample import Footprint
 
 
@@ -33,29 +34,39 @@ class Stay:
     settled: Footprint | None = None  # the footprint once it had served a task
     must_leave: Why | None = None  # between tasks
     must_leave_since_s: float | None = None  # a runaway: past the stall limit, it leaves at once
+    dismissed_within_s: float = math.inf
     thrashing_since_s: float | None = None
     refaulted_bytes: float = 0
 
 
 @dataclass
 class Model:
-    name: str
-    estimate_bytes: int
+    facts: Described
     costs: Costs
-    idle_unload_s: float
-    estimate_is_final: bool = False
-    can_pause: bool = True
-    working_bytes: int = 0
     state: State = State.ABSENT
     active_at_s: float = 0  # the last change of state, or end of a task
     stay: Stay = field(default_factory=Stay)
     thrashed: Thrashed | None = None
     ran_at_s: float = -math.inf
 
+    @property
+    def name(self) -> str:
+        return self.facts.model
+
+    @property
+    def idle_until_s(self) -> float:
+        return self.active_at_s + min(self.facts.idle_unload_s, self.stay.dismissed_within_s)
+
+    def least_bytes(self, now_s: float) -> int:
+        """What it cannot do without."""
+        needed_bytes = self.needed_bytes(now_s)
+        cap_bytes = self.facts.estimate_bytes if self.facts.fills_a_cache else needed_bytes
+        return min(needed_bytes, cap_bytes)
+
     def needed_bytes(self, now_s: float) -> int:
         """The measured peak where there is one, and the estimate before that."""
-        peak_bytes = self.costs.peak_bytes(now_s)
-        return self.estimate_bytes if self.estimate_is_final or not peak_bytes else peak_bytes
+        peak_bytes, facts = self.costs.peak_bytes(now_s), self.facts
+        return facts.estimate_bytes if facts.estimate_is_final or not peak_bytes else peak_bytes
 
     @property
     def held_bytes(self) -> int:

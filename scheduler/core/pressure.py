@@ -99,7 +99,8 @@ class Gauge:
 
     def _note_wired(self, sample: Sample, now_s: float) -> None:
         # Only a GPU that shares the machine's memory wires our models.
-        ours = sample.footprints.values() if sample.levels.gpu_limit_bytes else ()
+        models = (*sample.footprints.values(), *sample.strangers.values())
+        ours = models if sample.levels.gpu_limit_bytes else ()
         wired = max(0, sample.levels.wired_bytes - sum(held.total_bytes for held in ours))
         while self._wired and self._wired[-1][1] >= wired:
             self._wired.pop()

@@ -1,11 +1,12 @@
 """Which models are in memory, and which must leave."""
 
+import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from scheduler.core import admission, runaways
 from scheduler.core.actions import Action, KeepSpare, Load, Reason, Unload, Warn, Why
-from scheduler.core.events import Described
+from scheduler.core.events import Bypassed, Described, Kind
 from scheduler.core.models import Model, State, Thrashed
 from scheduler.core.policy import Policy
 from scheduler.core.pressure import Gauge, Stage
@@ -32,20 +33,16 @@ class Residency:
         return [model for model in self.models.values() if model.state is State.RESIDENT]
 
     @property
+    def _in_memory(self) -> list[Model]:
+        return [model for model in self.residents if model.facts.kind is not Kind.REMOTE]
+
+    @property
     def changing(self) -> Model | None:
         in_motion = (State.LOADING, State.UNLOADING)
         return next((model for model in self.models.values() if model.state in in_motion), None)
 
     def describe(self, event: Described) -> None:
-        model = Model(
-            event.model,
-            event.estimate_bytes,
-            event.costs,
-            event.idle_unload_s,
-            event.estimate_is_final,
-            event.can_pause,
-            event.working_bytes,
-        )
+        model = Model(event, event.costs)
         old = self.models.get(event.model)
         if old and old.state is not State.ABSENT:
             stay = replace(old.stay, must_leave=Why(Reason.REPLACED), must_leave_since_s=None)
@@ -60,15 +57,45 @@ class Residency:
     def shortage(self, model: Model, now_s: float) -> Why | None:
         if model.state is not State.ABSENT:
             return None
-        return admission.shortage(model, self.gauge, now_s)
+        return admission.shortage(model, self.gauge, now_s) or admission.crowded_out(
+            model, self.gauge, self._policy, now_s
+        )
 
     def eviction(self, model: Model, now_s: float) -> Unload | None:
         """The unload that has to come before this model's load."""
-        residents = [other for other in self.residents if other is not model]
+        residents = [other for other in self._in_memory if other is not model]
         why = admission.cannot_join(model, residents, self.gauge, self._policy, now_s)
         if why is None:
             return None
-        return Unload(min(residents, key=lambda other: other.active_at_s).name, why)
+        return Unload(min(residents, key=lambda other: self._attachment(other, now_s)).name, why)
+
+    def keeps_apart(self, first: Model, second: Model, now_s: float) -> Why | None:
+        """Why these two would not be resident together, on the machine as it is now."""
+        joining, staying = sorted((first, second), key=lambda one: one.state is State.RESIDENT)
+        if joining.state is State.RESIDENT:
+            return None
+        return admission.cannot_join(joining, [staying], self.gauge, self._policy, now_s)
+
+    def _attachment(self, model: Model, now_s: float) -> tuple[bool, float, float]:
+        """The lowest leaves first."""
+        is_light = admission.is_light(model, self.gauge, now_s)
+        return is_light, model.stay.dismissed_within_s, model.active_at_s
+
+    def bypassed(self, event: Bypassed, now_s: float) -> None:
+        """What another program has just loaded is in use, so ours are the ones to make way."""
+        if event.ours and (model := self.models[event.model]).state is State.ABSENT:
+            model.enter(State.RESIDENT, now_s)
+            if self.gauge.sample:
+                model.stay.footprint = self.gauge.sample.footprints.get(model.name)
+        present = [*self._in_memory, *filter(None, [self.changing])]
+        crowding = admission.cannot_stay_together(
+            present, self.gauge, self._policy, now_s, strangers=not event.ours
+        )
+        for model in present:
+            why = crowding or admission.crowded_out(model, self.gauge, self._policy, now_s)
+            stays = model.name in (event.model, self._policy.generator)
+            if why and not stays and not admission.is_light(model, self.gauge, now_s):
+                model.stay.must_leave = model.stay.must_leave or Why(Reason.BYPASS, **why.numbers)
 
     def switch_s(self, model: Model, now_s: float) -> float:
         """The time until this model could compute, were its switch to go ahead now."""
@@ -111,6 +138,7 @@ class Residency:
 
     def served(self, model: Model, usage: Usage, now_s: float) -> Iterator[Action]:
         model.active_at_s = model.ran_at_s = now_s
+        model.stay.dismissed_within_s = math.inf
         if not model.stay.served:
             model.stay.served = True
             self._load_settled_at_s = now_s + OWN_TRAFFIC_S
@@ -151,10 +179,12 @@ class Residency:
     ) -> Iterator[Unload]:
         """Models that are in use stay. Awaited ones leave only for a fault or to end a pair."""
         free = [model for model in self.residents if model.name not in in_use]
-        for model in sorted(free, key=lambda model: (model.name in awaited, model.active_at_s)):
+        free.sort(key=lambda model: (model.name in awaited, *self._attachment(model, now_s)))
+        for model in free:
             why = model.stay.must_leave
             if why is None and self.changing is None:
-                why = admission.cannot_stay_together(self.residents, self.gauge, self._policy)
+                staying = [one for one in self._in_memory if one.stay.must_leave is None]
+                why = admission.cannot_stay_together(staying, self.gauge, self._policy, now_s)
                 if why is None and model.name not in awaited:
                     why = self._idle_too_long(model, now_s)
             if why:
@@ -162,8 +192,9 @@ class Residency:
 
     def _idle_too_long(self, model: Model, now_s: float) -> Why | None:
         idle_s = now_s - model.active_at_s
-        if now_s >= model.active_at_s + model.idle_unload_s:
-            return Why(Reason.IDLE, idle_s=idle_s)
+        if now_s >= model.idle_until_s:
+            was_dismissed = model.stay.dismissed_within_s < model.facts.idle_unload_s
+            return Why(Reason.DISMISSED if was_dismissed else Reason.IDLE, idle_s=idle_s)
         # A model that keeps being asked back is kept for longer each time, so it cannot flap.
         backoff_s = FIRST_BACKOFF_S * 2 ** (self._lone_sheds - 1) if self._lone_sheds else 0
         strained_while_idle = self.gauge.strained_at_s > model.active_at_s + OWN_TRAFFIC_S

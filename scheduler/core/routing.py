@@ -14,6 +14,7 @@ class Lesson:
     threshold: float = 0.5
     close_log_odds: float = 1.0
     least_label_mass: float = 0.5
+    asks_judge: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,9 +38,11 @@ def doubt(margin_log_odds: float, label_mass: float, lesson: Lesson) -> Why | No
 
 
 def route(
-    doubted: Why | None, *, threshold_fits_judge: bool, obstacle: Why | None
+    doubted: Why | None, lesson: Lesson, *, threshold_fits_judge: bool, obstacle: Why | None
 ) -> Keep | AskJudge:
     """A threshold is never applied to a scale that it was not set for."""
+    if not lesson.asks_judge:
+        return Keep(Why(Reason.JUDGE_NO_BETTER))
     if doubted is None:
         return Keep(Why(Reason.CLEAR))
     if not threshold_fits_judge:

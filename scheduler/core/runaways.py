@@ -19,8 +19,9 @@ def growing(model: Model) -> Why | None:
     """Well past both its estimate and what it held after its first task."""
     if model.stay.settled is None:
         return None
-    normal = max(model.stay.settled.total_bytes, model.estimate_bytes)
-    limit = normal + model.working_bytes + max(int(normal * GROWTH_SHARE), LEAST_GROWTH_BYTES)
+    normal = max(model.stay.settled.total_bytes, model.facts.estimate_bytes)
+    growth = max(int(normal * GROWTH_SHARE), LEAST_GROWTH_BYTES)
+    limit = normal + model.facts.working_bytes + growth
     if model.held_bytes <= limit:
         return None
     return Why(Reason.GROWING, held_bytes=model.held_bytes, limit_bytes=limit)

@@ -43,7 +43,7 @@ class Seat:
         self.lingering = False
         self._target: str | None = None  # a switch, once begun, serves a task of this model
         self._linger = Linger()
-        self._generator_displaced = False
+        self.generator_displaced = False
         self._warm_ids = count(-1, -1)
 
     @property
@@ -85,6 +85,8 @@ class Seat:
                 yield from self._admit(task, now_s)
             case events.Wanted(model, priority):
                 self._want(model, priority, now_s)
+            case events.Dismissed(model, within_s):
+                yield from self._dismiss(self.models[model], within_s, now_s)
             case events.Cancelled(task_id):
                 yield from self._cancel(task_id)
             case events.Progressed(task_id, usage) if running := self._running(task_id):
@@ -105,6 +107,14 @@ class Seat:
             case events.Unloaded(name, seconds):
                 self.models[name].costs = self.models[name].costs.after_unload(seconds)
                 self.residency.gone(self.models[name], now_s)
+            case events.UnloadFailed(name):
+                self.models[name].stay.must_leave = None
+                self.models[name].enter(State.RESIDENT, now_s)
+                heads = [lane.head for lane in self.queue.lanes() if lane.model == self._target]
+                yield from self._fail(heads, Why(Reason.UNLOAD_FAILED))
+                self._target = None
+            case events.Bypassed():
+                self.residency.bypassed(event, now_s)
             case events.Lost(name) if self.models[name].state is State.RESIDENT:
                 yield from self._fail_started(name, Why(Reason.LOST))
                 self.residency.gone(self.models[name], now_s)
@@ -132,6 +142,12 @@ class Seat:
         if self.models[model].state is State.ABSENT and not self.queue.lanes(model):
             task = Task(next(self._warm_ids), "", model, priority)
             self.queue.add(Entry(task, now_s, warms_only=True))
+
+    def _dismiss(self, model: Model, within_s: float, now_s: float) -> Iterator[Action]:
+        if model.state is State.RESIDENT:
+            model.stay.dismissed_within_s = within_s
+        elif model.state is State.LOADING and not (within_s or self.queue.lanes(model.name)):
+            yield self.residency.unload(model, Why(Reason.DISMISSED), now_s)
 
     def _cancel(self, task_id: int) -> Iterator[Action]:
         if running := self._running(task_id):
@@ -205,7 +221,7 @@ class Seat:
             in_use.add(self._target)
         yield from self.residency.releases(in_use, awaited, now_s)
         for model in self.residency.residents:
-            self._has_come(model.active_at_s + model.idle_unload_s, now_s)
+            self._has_come(model.idle_until_s, now_s)
 
     def _advance(self, now_s: float) -> Iterator[Action]:
         while self.residency.changing is None:
@@ -244,7 +260,7 @@ class Seat:
 
     def _pause(self, running: Running, now_s: float) -> Iterator[Action]:
         entry = running.entry
-        if running.interrupted or not self.models[entry.task.model].can_pause:
+        if running.interrupted or not self.models[entry.task.model].facts.can_pause:
             return
         if ordering.should_pause(entry, self.claims(now_s), self.policy, now_s):
             running.interrupted = True
@@ -292,6 +308,8 @@ class Seat:
         idle = self.models[last.task.model]
         if idle.state is not State.RESIDENT or not self.residency.eviction(model, now_s):
             return False
+        if idle.stay.dismissed_within_s < math.inf:
+            return False
         round_trip_s = turn.claim.switch_s + idle.costs.expected_load_s
         wait_s = self._linger.wait_s(turn.claim.lane.priority, round_trip_s, len(self.queue))
         until_s = min(idle.active_at_s + wait_s, turn.claim.deadline_start_s)
@@ -304,20 +322,20 @@ class Seat:
         action = self.residency.step_towards(model, why, now_s)
         if action.model == self.policy.generator:
             served = self.models[action.model].stay.served
-            self._generator_displaced = isinstance(action, Unload) and served
+            self.generator_displaced = isinstance(action, Unload) and served
         self._has_come(now_s + self.policy.stall_s, now_s)
         return action
 
     def _return_generator(self, now_s: float) -> None:
         """Undo a switch once the seat has gone quiet, unless the last return was for nothing."""
-        if not self._generator_displaced or self.residency.gauge.stage is not Stage.CALM:
+        if not self.generator_displaced or self.residency.gauge.stage is not Stage.CALM:
             return
         assert self.policy.generator is not None
         generator = self.models[self.policy.generator]
         quiet_since_s = max(model.active_at_s for model in self.models.values())
         round_trip_s = ROUND_TRIP_IN_SWITCHES * self.residency.switch_s(generator, now_s)
         if self._has_come(quiet_since_s + max(round_trip_s, SHORTEST_IDLE_RETURN_S), now_s):
-            self._generator_displaced = False
+            self.generator_displaced = False
             self._want(generator.name, Priority.BACKGROUND, now_s)
 
     def _has_come(self, moment_s: float, now_s: float) -> bool:

@@ -39,6 +39,7 @@ class Usage:
     prefill_s: float = 0
     output_tokens: int = 0
     decode_s: float = 0
+    depth_share: float = 1  # of the layers, where a read stops early
 
     @property
     def prompt_tokens(self) -> int:

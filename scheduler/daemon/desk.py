@@ -9,19 +9,20 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import count
 
-from scheduler.core import events
 from scheduler.core.actions import Reason, Why
 from scheduler.core.routing import AUTO_NAMES
 from scheduler.core.tasks import Priority, Task, Usage
 from scheduler.daemon.clock import now_s
-from scheduler.daemon.dispatcher import Dispatcher
-from scheduler.daemon.estimates import Estimator, flatten
+from scheduler.daemon.dispatcher import Dispatcher, described
+from scheduler.daemon.estimates import Estimator
 from scheduler.daemon.history import History
 from scheduler.daemon.jobs import Job, Ticket, new_job_id
+from scheduler.daemon.lessons import Lessons
 from scheduler.daemon.refusals import refusal
 from scheduler.daemon.requests import Timing
 from scheduler.daemon.sharing import KEPT_FOR_RETRY_S, Shared, SharedReads, share_key
-from scheduler.engines.protocol import Engines, Generate, Outcome, Step, Work
+from scheduler.engines.fleet import Fleet
+from scheduler.engines.protocol import Embed, Generate, Outcome, Step, Weights, Work
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.reads import Read, Reading
 from scheduler.settings import Settings
@@ -41,47 +42,60 @@ STOPPING = "The daemon is stopping."
 
 class Desk:
     def __init__(
-        self, settings: Settings, engines: Engines, dispatcher: Dispatcher, history: History
+        self, settings: Settings, fleet: Fleet, dispatcher: Dispatcher, history: History
     ) -> None:
         self.settings = settings
-        self.engines = engines.by_model
+        self.fleet = fleet
+        self.engines = fleet.by_model
         self.dispatcher = dispatcher
         self.history = history
+        self.lessons = Lessons(settings.state_dir)
+        self.on_job: Callable[[], None] = lambda: None  # for any job but an audit
         self.jobs: set[Job] = set()
-        self.identities: dict[str, str] = {}
+        self.weights: dict[str, Weights] = {}  # of each model that has been prepared
         self.errors: dict[str, HotseatError] = {}  # why a model could not be prepared
-        self._estimators = {
-            name: Estimator(engine.traits.reuses_prefixes) for name, engine in self.engines.items()
-        }
+        self._estimators: dict[str, Estimator] = {}
         self._shared = SharedReads()
         self._task_ids = count(1)
         self._queued_questions = self._queued_bytes = 0
         self._closing = asyncio.get_running_loop().create_future()
 
-    def resolve(self, name: str) -> str:
+    async def find(self, name: str, context: int = 0) -> str:
         """The model that a request goes to first."""
         if name in AUTO_NAMES and (first := self.settings.generator or self.settings.judge):
             return first
-        if name in self.engines:
-            return name
-        known = difflib.get_close_matches(name[:200], self.engines, len(self.engines) or 1, 0)
+        await self.fleet.discover(name, context)
+        if found := self.fleet.find(name):
+            return found
+        listed = self.settings.models
+        known = difflib.get_close_matches(name[:200], listed, len(listed) or 1, 0)
         problem = f"There is no model called {name[:200]!r}."
         if name in AUTO_NAMES:
             problem = "`auto` needs a `generator` or a `judge` in the settings."
+        elif self.fleet.ollama:
+            problem = f"There is no model called {name[:200]!r}, here or in Ollama."
         raise HotseatError(
             Fault.UNKNOWN_MODEL, f"{problem} The settings name: {', '.join(known) or 'no models'}."
         )
 
     @contextmanager
     def job(
-        self, timing: Timing, *, questions: int, size_bytes: int, job_id: str | None = None
+        self,
+        timing: Timing,
+        *,
+        questions: int,
+        size_bytes: int,
+        job_id: str | None = None,
+        is_audit: bool = False,
     ) -> Iterator[Job]:
         """Whatever is still open when the block ends is dropped.
 
         A lasting job brings its own id. It can wait on disk, so it leaves half of the queue free.
         """
         self._check_space(questions, size_bytes, share=0.5 if job_id else 1)
-        job = Job(job_id or new_job_id(), timing.priority or Priority.NORMAL, now_s())
+        job = Job(job_id or new_job_id(), timing.priority or Priority.NORMAL, now_s(), is_audit)
+        if not is_audit:
+            self.on_job()
         loop, timer, fault = asyncio.get_running_loop(), None, None
         if timing.deadline_s:
             allowed_s = timing.deadline_s - min(REPLY_MARGIN_S, timing.deadline_s / 10)
@@ -124,7 +138,7 @@ class Desk:
                 timeout=None if until_s == math.inf else until_s - now_s(),
                 return_when=asyncio.FIRST_COMPLETED,
             )
-            self._check_open()
+            self.check_open()
             if not preparing.done():
                 raise refusal(model, Why(Reason.DEADLINE))
         finally:
@@ -135,23 +149,15 @@ class Desk:
             self.errors[model] = error
             raise
         self.errors.pop(model, None)
-        if self.identities.get(model) != weights.identity:
-            self.identities[model] = weights.identity
-            settings = self.settings.models[model]
-            described = events.Described(
-                model,
-                settings.footprint or weights.estimate_bytes,
-                self.history.costs(model, weights.identity),
-                settings.idle_unload,
-                estimate_is_final=settings.footprint is not None,
-                can_pause=self.engines[model].traits.can_pause,
-                working_bytes=weights.working_bytes,
-            )
-            self.dispatcher.tell(described)
+        if self.weights.get(model) != weights:
+            self.weights[model], engine = weights, self.engines[model]
+            self._estimators[model] = Estimator(engine.traits.prompts_kept)
+            costs = self.history.costs(model, weights.identity)
+            self.dispatcher.describe(described(model, engine, weights, costs))
 
     def sketch(self, job: Job, model: str, read: Read) -> Task:
         """The task that this read would be, to ask the core about."""
-        tokens = self._estimators[model].new_tokens(flatten(read.prompt))
+        tokens = self._estimators[model].new_tokens(read.prompt.flat(), read.depth_share)
         return Task(0, job.id, model, job.priority, job.deadline_at_s, tokens)
 
     def submit(
@@ -162,10 +168,11 @@ class Desk:
         on_step: Callable[[Step], None] | None = None,
     ) -> list[asyncio.Future[Outcome]]:
         """Queues work for a model that has been prepared."""
-        self._check_open()
+        self.check_open()
         tickets, previous = [], None
         for work in works:
-            text = flatten(work.prompt)
+            self.engines[model].check(work)
+            text = work.prompt.flat()
             tickets.append(self._ticket(job, model, work, text, previous))
             previous = text
         for ticket in tickets:
@@ -194,12 +201,12 @@ class Desk:
             for ticket in job.tickets.values():
                 ticket.settle(HotseatError(Fault.SHUTTING_DOWN, STOPPING))
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if self._closing.done():
             raise HotseatError(Fault.SHUTTING_DOWN, STOPPING)
 
     def _check_space(self, questions: int, size_bytes: int, share: float) -> None:
-        self._check_open()
+        self.check_open()
         most = self.settings.limits.queue
         if questions > most:
             message = f"The request has {questions} questions, and `limits.queue` is {most}."
@@ -218,25 +225,29 @@ class Desk:
     def _ticket(
         self, job: Job, model: str, work: Work, text: bytes, previous: bytes | None
     ) -> Ticket:
-        context = self.settings.models[model].context
-        if len(text) > context * MOST_BYTES_PER_TOKEN:
+        context = self.engines[model].settings.context
+        if not isinstance(work, Embed) and len(text) > context * MOST_BYTES_PER_TOKEN:
             raise HotseatError(
                 Fault.PROMPT_TOO_LONG,
                 f"The prompt has {len(text)} bytes, far more than the {context} tokens that the "
                 "model's context holds. Nothing was cut: shorten it, or raise `context`.",
             )
+        most_tokens = (work.max_tokens or context) if isinstance(work, Generate) else 0
+        depth_share = work.depth_share if isinstance(work, Read) else 1
         task = Task(
             next(self._task_ids),
             job.id,
             model,
             job.priority,
             job.deadline_at_s,
-            prompt_tokens=self._estimators[model].new_tokens(text, previous),
-            output_tokens=(work.max_tokens or context) if isinstance(work, Generate) else 0,
+            prompt_tokens=self._estimators[model].new_tokens(text, depth_share, previous),
+            output_tokens=0
+            if most_tokens == 1
+            else most_tokens,  # one token costs what a read does
         )
         ticket = Ticket(task, job, work, asyncio.get_running_loop().create_future(), now_s())
         if isinstance(work, Read):
-            ticket.share_key = share_key(self.identities[model], model, work, text)
+            ticket.share_key = share_key(self.weights[model].identity, model, work, text)
         ticket.first_of_batch = previous is None
         return ticket
 
@@ -255,7 +266,7 @@ class Desk:
             self._shared.leave(ticket.share_key, ticket)
         if result.cancelled() or result.exception() or not ticket.started:
             return
-        text = flatten(ticket.work.prompt)
+        text = ticket.work.prompt.flat()
         self._estimators[model].learn(text, tokens, first_of_job=ticket.first_of_batch)
         if ticket.share_key and isinstance(reading := result.result(), Reading):
             shared = Shared(reading, tokens)

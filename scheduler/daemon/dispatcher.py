@@ -4,32 +4,58 @@ import asyncio
 import logging
 import math
 from collections.abc import AsyncIterator, Coroutine
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from scheduler.core import actions, events
 from scheduler.core.actions import Reason
+from scheduler.core.costs import Costs
 from scheduler.core.policy import Policy
 from scheduler.core.seat import Seat
+from scheduler.daemon.bypasses import Bypasses
 from scheduler.daemon.clock import now_s
 from scheduler.daemon.history import History
 from scheduler.daemon.jobs import Ticket
 from scheduler.daemon.refusals import refusal
-from scheduler.engines.protocol import Call, CallEvent, Done, Engines, Outcome, Step
+from scheduler.engines.fleet import Fleet
+from scheduler.engines.protocol import Call, CallEvent, Done, Engine, Outcome, Step, Warm, Weights
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sensor import SENSOR_ERRORS, Sensor
 
 log = logging.getLogger(__name__)
 
 OLDEST_USEFUL_SAMPLE_S = 1
+ENGINES_OWN_REASONS = (Reason.LOAD_FAILED, Reason.UNLOAD_FAILED, Reason.LOST)
+
+
+def described(model: str, engine: Engine, weights: Weights, costs: Costs) -> events.Described:
+    settings = engine.settings
+    return events.Described(
+        model,
+        settings.footprint or weights.estimate_bytes,
+        costs,
+        settings.idle_unload,
+        estimate_is_final=settings.footprint is not None,
+        can_pause=engine.traits.can_pause and weights.kind is events.Kind.GENERATES,
+        working_bytes=weights.working_bytes,
+        kind=weights.kind,
+        fills_a_cache=weights.fills_a_cache,
+    )
+
+
+async def _nothing_to_compute() -> AsyncIterator[CallEvent]:
+    yield Done("stop")
 
 
 class Dispatcher:
-    def __init__(self, policy: Policy, engines: Engines, sensor: Sensor, history: History) -> None:
+    def __init__(self, policy: Policy, engines: Fleet, sensor: Sensor, history: History) -> None:
         self.seat = Seat(policy)
         self.loads = 0
         self.sensor_error: str | None = None
         self.warnings: dict[str, actions.Why] = {}  # the latest about each model
+        self.bypasses = Bypasses(self.seat, engines, history)
         self._engines = engines
         self._sensor = sensor
         self._history = history
@@ -57,17 +83,24 @@ class Dispatcher:
         if self._tickets.pop(ticket.task.id, None):
             self.tell(events.Cancelled(ticket.task.id))
 
-    def sample(self) -> None:
+    def describe(self, event: events.Described) -> None:
+        self.tell(event)
+        self.sample(adopting=event.model)
+
+    def sample(self, adopting: str | None = None) -> None:
         found = ((name, engine.footprint()) for name, engine in self._engines.by_model.items())
+        footprints = {name: held for name, held in found if held}
+        strangers = self._engines.strangers()
         self._sampled_s, sample = now_s(), None
         try:
-            sample = self._sensor.sample({name: held for name, held in found if held}, now_s())
+            sample = replace(self._sensor.sample(footprints, now_s()), strangers=strangers)
             self.sensor_error = None
         except SENSOR_ERRORS as error:
             if self.sensor_error is None:
                 log.warning("memory sensor failed, so one model is kept at a time: %r", error)
             self.sensor_error = repr(error)
-        self.tell(events.Sampled(sample))
+        for event in (events.Sampled(sample), *self.bypasses.find(footprints, strangers, adopting)):
+            self.tell(event)
         if sample:
             self._history.sample(sample, self.seat.residency.gauge.stage)
 
@@ -107,7 +140,7 @@ class Dispatcher:
             case actions.Stop(task):
                 engines[task.model].stop(task.id)
             case actions.Fail(task, why) if ticket := self._tickets.get(task.id):
-                own_error = why.reason in (Reason.LOAD_FAILED, Reason.LOST) and self._engine_error
+                own_error = why.reason in ENGINES_OWN_REASONS and self._engine_error
                 self._settle(ticket, own_error or refusal(task.model, why))
             case actions.Load(model, why):
                 log.info("loading %s: %s", model, why)
@@ -138,7 +171,8 @@ class Dispatcher:
         ticket.started = True
         job.unstarted[task.model] -= 1
         call = Call(task.id, job.id, ticket.work, more_follow=job.unstarted[task.model] > 0)
-        self._spawn(self._follow(ticket, engine.run(call)))
+        running = _nothing_to_compute() if isinstance(ticket.work, Warm) else engine.run(call)
+        self._spawn(self._follow(ticket, running))
 
     async def _follow(self, ticket: Ticket, call: AsyncIterator[CallEvent]) -> None:
         task_id = ticket.task.id
@@ -185,7 +219,8 @@ class Dispatcher:
         try:
             seconds = await engine.load(on_lost=partial(self._lose, model))
         except HotseatError as error:
-            await engine.unload()
+            with suppress(HotseatError):
+                await engine.unload()
             log.warning("loading %s failed: %s", model, error.fault)
             self._engine_error = error
             self.tell(events.LoadFailed(model, lasting=error.fault is not Fault.WORKER_DIED))
@@ -201,7 +236,13 @@ class Dispatcher:
         began_s = now_s()
         if loading := self._loading.pop(model, None):
             loading.cancel()
-        await self._engines.by_model[model].unload()
+        try:
+            await self._engines.by_model[model].unload()
+        except HotseatError as error:
+            log.warning("%s", error)
+            self._engine_error = error
+            self.tell(events.UnloadFailed(model))
+            return
         seconds = now_s() - began_s
         self._history.event("unloaded", model=model, seconds=seconds)
         self.sample()  # the next load is decided on the room that there is now

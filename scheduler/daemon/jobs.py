@@ -22,6 +22,7 @@ class Job:
     id: str
     priority: Priority
     arrived_s: float
+    is_audit: bool = False
     deadline_at_s: float = math.inf
     usage: Usage = field(default_factory=Usage)
     load_s: float = 0

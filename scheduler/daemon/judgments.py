@@ -1,11 +1,8 @@
 """Answers a judgment: reads the first model, and sends what is in doubt to the judge."""
 
-import asyncio
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from itertools import islice
-from typing import cast
 
 from scheduler.core import events, routing
 from scheduler.core.actions import Reason, Why
@@ -14,17 +11,18 @@ from scheduler.core.tasks import Task
 from scheduler.daemon.clock import now_s
 from scheduler.daemon.desk import Desk
 from scheduler.daemon.jobs import Job
+from scheduler.daemon.patience import Patience
 from scheduler.daemon.requests import Judgment
-from scheduler.daemon.thresholds import thresholds
+from scheduler.daemon.rounds import run_rounds
+from scheduler.daemon.terms import Reader, Terms, reader, terms_of
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.answers import LEAST_TRUSTED_MASS, Answer
 from scheduler.judging.asking import Asking, ask
-from scheduler.judging.formats import FORMATS, State
-from scheduler.judging.reads import Reading
+from scheduler.judging.lessons import Fitted
+from scheduler.judging.templates import State
 
 # A judge that is still downloading must not hold up a judgment that can do without it.
 JUDGE_READY_WITHIN_S = 5
-LESSON = routing.Lesson()
 JUDGE_FAULTS = {Fault.DEADLINE: Reason.DEADLINE, Fault.NO_ROOM: Reason.NO_ROOM}
 
 
@@ -37,17 +35,39 @@ class Route(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Verdict:
     answer: Answer
-    model: str
+    reader: Reader
+    terms: Terms
     route: Route
     why: Why
-    degraded: bool
-    close_call: bool
-    passed: bool | None
+    is_second_best: bool = False
+
+    @property
+    def model(self) -> str:
+        return self.reader.model
+
+    @property
+    def degraded(self) -> bool:
+        return self.is_second_best or self.answer.label_mass < self.terms.lesson.least_label_mass
+
+    @property
+    def close_call(self) -> bool:
+        margin = self.terms.margin_log_odds(self.answer, self.model)
+        return margin <= self.terms.lesson.close_log_odds
+
+    @property
+    def passed(self) -> bool | None:
+        return self.terms.passed(self.answer, self.model)
 
 
 async def judge(desk: Desk, job: Job, request: Judgment) -> dict[str, Verdict]:
     """In the order of the questions. Only a `partial` request can lack some."""
-    verdicts = await Hearing(desk, job, request).hold()
+
+    async def attempt() -> dict[str, Verdict]:
+        first = reader(desk, await desk.find(request.model), request.hotseat.format)
+        await desk.prepare(first.model, job.deadline_at_s)
+        return await Hearing(desk, job, request, first).hold()
+
+    verdicts = await Patience(desk, job).through(attempt)
     for verdict in verdicts.values():
         desk.history.routed(job, verdict.model, verdict.route, verdict.why, verdict.degraded)
     for name, verdict in verdicts.items():
@@ -61,88 +81,121 @@ async def judge(desk: Desk, job: Job, request: Judgment) -> dict[str, Verdict]:
 
 
 class Hearing:
-    def __init__(self, desk: Desk, job: Job, request: Judgment) -> None:
-        self._desk, self._job, self._request = desk, job, request
+    def __init__(self, desk: Desk, job: Job, request: Judgment, first: Reader) -> None:
+        self._desk, self._job, self._request, self._first = desk, job, request, first
         self._seat = desk.dispatcher.seat
         self._state = State(request.state)
-        self._first = desk.resolve(request.model)
-        self._thresholds = thresholds(request, self._first, desk.settings)
+        self._terms = terms_of(request, first, desk)
         judge = desk.settings.judge
-        self._judge = None if judge == self._first else judge
-        self._threshold_fits_judge = self._thresholds is None or judge in self._thresholds
+        self._judge = reader(desk, judge) if judge and judge != first.model else None
 
     async def hold(self) -> dict[str, Verdict]:
-        await self._desk.prepare(self._first, self._job.deadline_at_s)
+        for name in self._terms:
+            if objection := self._objection(self._first, name):
+                asked = f"{self._first.model} cannot answer {name!r} in {self._first.format_name}"
+                raise HotseatError(Fault.UNSUPPORTED, f"{asked}: {objection}.")
         if self._request.model not in routing.AUTO_NAMES:
             return await self._alone(self._first, Route.NAMED, Why(Reason.NAMED))
         if self._desk.settings.generator is None:
             return await self._alone(self._first, Route.JUDGE, Why(Reason.ONLY_MODEL))
-        if self._judge and (late := self._only_judge_is_in_time(self._judge)):
-            verdicts = await self._alone(self._judge, Route.JUDGE, late)
-            self._desk.dispatcher.tell(events.Wanted(self._first, self._job.priority))
-            return {name: replace(verdict, degraded=True) for name, verdict in verdicts.items()}
+        if self._judge and (why := self._judge_goes_first(self._judge)):
+            verdicts = await self._alone(self._judge, Route.JUDGE, why)
+            if why.reason is not Reason.DEADLINE:
+                return verdicts
+            self._desk.dispatcher.tell(events.Wanted(self._first.model, self._job.priority))
+            return {name: replace(one, is_second_best=True) for name, one in verdicts.items()}
         return await self._routed()
 
-    async def _alone(self, model: str, route: Route, why: Why) -> dict[str, Verdict]:
-        answers = await self._required(model)
-        return {name: self._verdict(answer, model, route, why) for name, answer in answers.items()}
+    async def _alone(self, reader: Reader, route: Route, why: Why) -> dict[str, Verdict]:
+        answers = (await self._required(reader)).items()
+        return {name: Verdict(one, reader, self._terms[name], route, why) for name, one in answers}
 
     async def _routed(self) -> dict[str, Verdict]:
         """Every question is read before any goes to the judge, so close calls share one load."""
-        answers = await self._required(self._first)
-        doubts = {name: self._doubt(answer, self._first) for name, answer in answers.items()}
-        doubted = [name for name, why in doubts.items() if why]
-        obstacle = None
-        if doubted and self._threshold_fits_judge:
-            obstacle = await self._obstacle(doubted[0])
+        answers, judge = await self._required(self._first), self._judge
+        doubts = {name: self._doubt(name, answer) for name, answer in answers.items()}
+        judges = judge.model if judge else None
+        wanted = [
+            name
+            for name, why in doubts.items()
+            if why
+            and self._terms[name].lesson.asks_judge
+            and self._terms[name].has_scale_for(judges)
+        ]
+        obstacles = await self._obstacles(wanted)
         routes = {
             name: routing.route(
-                why, threshold_fits_judge=self._threshold_fits_judge, obstacle=obstacle
+                why,
+                self._terms[name].lesson,
+                threshold_fits_judge=self._terms[name].has_scale_for(judges),
+                obstacle=obstacles.get(name),
             )
             for name, why in doubts.items()
         }
         sent = [name for name, route in routes.items() if isinstance(route, routing.AskJudge)]
-        judged = await self._ask(self._judge, sent, fail_fast=False) if self._judge else {}
+        judged = await self._ask(judge, sent, fail_fast=False) if judge and sent else {}
 
         def settle(name: str, route: routing.Keep | routing.AskJudge) -> Verdict:
+            terms, second = self._terms[name], judged.get(name)
             if isinstance(route, routing.AskJudge):
-                second = judged[name]
-                if isinstance(second, Answer) and second.label_mass >= LEAST_TRUSTED_MASS:
-                    return self._verdict(second, cast(str, self._judge), Route.JUDGE, route.why)
-                reason = (
-                    JUDGE_FAULTS.get(second.fault) if isinstance(second, HotseatError) else None
-                )
-                route = routing.Keep(Why(reason or Reason.JUDGE_FAILED), degraded=True)
-            verdict = self._verdict(answers[name], self._first, Route.GENERATOR, route.why)
-            return replace(verdict, degraded=route.degraded)
+                if judge and isinstance(second, Answer) and second.label_mass >= LEAST_TRUSTED_MASS:
+                    return Verdict(second, judge, terms, Route.JUDGE, route.why)
+                fault = second.fault if isinstance(second, HotseatError) else Fault.UNTRUSTED_READ
+                route = routing.Keep(Why(JUDGE_FAULTS.get(fault, Reason.JUDGE_FAILED)), True)
+            return Verdict(
+                answers[name], self._first, terms, Route.GENERATOR, route.why, route.degraded
+            )
 
         return {name: settle(name, route) for name, route in routes.items()}
 
-    def _only_judge_is_in_time(self, judge: str) -> Why | None:
-        known = self._seat.models.get(judge)
-        if not known or known.state is not ModelState.RESIDENT or not self._threshold_fits_judge:
+    def _judge_goes_first(self, judge: Reader) -> Why | None:
+        """Only a resident judge, and only to save the deadline, or a load at no loss."""
+        models = self._seat.models
+        if judge.model not in models or models[judge.model].state is not ModelState.RESIDENT:
             return None
-        name = next(iter(self._request.questions))
+        for name, terms in self._terms.items():
+            if not terms.has_scale_for(judge.model) or self._unfit(judge, name):
+                return None
+        lessons = [terms.taught for terms in self._terms.values()]
+        if models[self._first.model].state is ModelState.ABSENT and all(
+            taught and taught.judge_is_no_worse for taught in lessons
+        ):
+            return Why(Reason.JUDGE_NO_WORSE)
+        name = next(iter(self._terms))
         late = self._seat.refusal(self._sketch(self._first, name), now_s())
         if late is None or late.reason is not Reason.DEADLINE:
             return None
         return None if self._seat.refusal(self._sketch(judge, name), now_s()) else late
 
-    async def _obstacle(self, name: str) -> Why | None:
-        if self._judge is None:
-            return Why(Reason.NO_JUDGE)
+    async def _obstacles(self, names: list[str]) -> dict[str, Why | None]:
+        """For each question, why the judge cannot be had."""
+        if self._judge is None or not names:
+            return dict.fromkeys(names, Why(Reason.NO_JUDGE))
         try:
             until_s = min(self._job.deadline_at_s, now_s() + JUDGE_READY_WITHIN_S)
-            await self._desk.prepare(self._judge, until_s)
-        except HotseatError:
-            return Why(
-                Reason.DEADLINE if now_s() >= self._job.deadline_at_s else Reason.JUDGE_FAILED
+            await self._desk.prepare(self._judge.model, until_s)
+            unfit = {name: self._unfit(self._judge, name) for name in names}
+            fit = [name for name, why in unfit.items() if why is None]
+            shared = (
+                self._seat.obstacle(self._sketch(self._judge, fit[0]), now_s()) if fit else None
             )
-        return self._seat.obstacle(self._sketch(self._judge, name), now_s())
+        except HotseatError:
+            is_late = now_s() >= self._job.deadline_at_s
+            return dict.fromkeys(names, Why(Reason.DEADLINE if is_late else Reason.JUDGE_FAILED))
+        return {name: why or shared for name, why in unfit.items()}
 
-    async def _required(self, model: str) -> dict[str, Answer]:
-        partial = self._request.hotseat.partial
-        outcomes = await self._ask(model, self._request.questions, fail_fast=not partial)
+    def _unfit(self, judge: Reader, name: str) -> Why | None:
+        if self._objection(judge, name):
+            return Why(Reason.JUDGE_CANNOT_TAKE)
+        if self._terms[name].taught and not self._fitted(judge, name):
+            return Why(Reason.STALE_LESSON)
+        return None
+
+    def _objection(self, reader: Reader, name: str) -> str | None:
+        return reader.format.objection(self._request.questions[name], reader.most_labels)
+
+    async def _required(self, reader: Reader) -> dict[str, Answer]:
+        outcomes = await self._ask(reader, self._terms, fail_fast=not self._request.hotseat.partial)
         answers = {name: found for name, found in outcomes.items() if isinstance(found, Answer)}
         for found in outcomes.values():
             if isinstance(found, HotseatError) and not (answers and found.fault is Fault.DEADLINE):
@@ -150,60 +203,31 @@ class Hearing:
         return answers
 
     async def _ask(
-        self, model: str, names: Iterable[str], *, fail_fast: bool
+        self, reader: Reader, names: Iterable[str], *, fail_fast: bool
     ) -> dict[str, Answer | HotseatError]:
-        """Runs the questions side by side, a round of reads at a time."""
-        askings = {name: self._asking(model, name) for name in names}
-        rounds = {name: next(asking) for name, asking in askings.items()}
-        outcomes: dict[str, Answer | HotseatError] = {}
-        while rounds:
-            try:
-                reads = [read for reads in rounds.values() for read in reads]
-                results = self._desk.submit(self._job, model, reads)
-            except HotseatError as error:
-                outcomes |= dict.fromkeys(rounds, error)
-                break
-            await asyncio.gather(*results, return_exceptions=not fail_fast)
-            in_order = iter(results)
-            for name, asked in list(rounds.items()):
-                own = list(islice(in_order, len(asked)))
-                del rounds[name]
-                try:
-                    rounds[name] = askings[name].send([cast(Reading, r.result()) for r in own])
-                except StopIteration as end:
-                    outcomes[name] = end.value
-                except HotseatError as error:
-                    outcomes[name] = error
-        for outcome in outcomes.values():
-            if fail_fast and isinstance(outcome, HotseatError):
-                raise outcome
-        return {name: outcomes[name] for name in askings}
+        askings = {name: self._asking(reader, name) for name in names}
+        return await run_rounds(self._desk, self._job, reader.model, askings, fail_fast=fail_fast)
 
-    def _asking(self, model: str, name: str) -> Asking:
-        format = FORMATS[self._desk.settings.models[model].prompt]
-        most_labels = self._desk.engines[model].traits.most_labels
-        return ask(self._state, self._request.questions[name], format, most_labels)
-
-    def _sketch(self, model: str, name: str) -> Task:
-        return self._desk.sketch(self._job, model, next(self._asking(model, name))[0])
-
-    def _margin(self, answer: Answer, model: str) -> float:
-        threshold = self._thresholds[model] if self._thresholds else None
-        return answer.margin_log_odds(threshold, LESSON.threshold, self._request.hotseat.at_least)
-
-    def _doubt(self, answer: Answer, model: str) -> Why | None:
-        return routing.doubt(self._margin(answer, model), answer.label_mass, LESSON)
-
-    def _verdict(self, answer: Answer, model: str, route: Route, why: Why) -> Verdict:
-        passed = None
-        if self._thresholds:
-            passed = answer.tested(self._request.hotseat.at_least) >= self._thresholds[model]
-        return Verdict(
-            answer,
-            model,
-            route,
-            why,
-            degraded=answer.label_mass < LESSON.least_label_mass,
-            close_call=self._margin(answer, model) <= LESSON.close_log_odds,
-            passed=passed,
+    def _asking(self, reader: Reader, name: str) -> Asking:
+        fitted = self._fitted(reader, name)
+        answer = yield from ask(
+            self._state,
+            self._request.questions[name],
+            reader.format,
+            reader.most_labels,
+            head=fitted.head if fitted else None,
+            shows_hidden=self._request.hotseat.hidden,
         )
+        return fitted.calibrated(answer) if fitted else answer
+
+    def _fitted(self, reader: Reader, name: str) -> Fitted | None:
+        taught = self._terms[name].taught
+        return reader.fitted(taught, self._desk) if taught else None
+
+    def _sketch(self, reader: Reader, name: str) -> Task:
+        return self._desk.sketch(self._job, reader.model, next(self._asking(reader, name))[0])
+
+    def _doubt(self, name: str, answer: Answer) -> Why | None:
+        terms = self._terms[name]
+        margin = terms.margin_log_odds(answer, self._first.model)
+        return routing.doubt(margin, answer.label_mass, terms.lesson)

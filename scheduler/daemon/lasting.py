@@ -22,7 +22,7 @@ WINDOW_BYTES = 16 * MIB
 TRIES = 3
 RETRY_AFTER_S = 1
 WORTH_ANOTHER_TRY = (Fault.WORKER_DIED, Fault.STALLED)
-NOT_THE_JOBS_FAULT = (Fault.QUEUE_FULL, Fault.SHUTTING_DOWN)
+NOT_THE_JOBS_FAULT = (Fault.QUEUE_FULL, Fault.SHUTTING_DOWN, Fault.ENGINE_AWAY)
 
 T = TypeVar("T")
 Answerer = Callable[[Judgment, int, str], Awaitable[dict[str, Any]]]

@@ -32,6 +32,13 @@ def refusal(model: str, why: Why) -> HotseatError:
                 f"{sizes['swap_out_bytes_per_s']}/s going to swap. Close other programs, or "
                 f"{SMALLER}.",
             )
+        case Reason.BYPASS:
+            return HotseatError(
+                Fault.NO_ROOM,
+                f"{model} needs {sizes['needed']}, and models that another program loaded in "
+                f"Ollama hold {sizes['strangers']} of the {sizes['limit']} that there is. "
+                "`hotseat status` names them: point that program at hotseat.",
+            )
         case Reason.DEADLINE if numbers:
             return HotseatError(
                 Fault.DEADLINE,

@@ -1,6 +1,6 @@
 """What a caller asks for, once its wire format has been taken off."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
@@ -22,13 +22,9 @@ class JudgmentOptions(Timing):
     threshold: Probability | dict[str, Probability] | None = None
     at_least: int | None = Field(None, ge=0)
     partial: bool = False
-    lesson: str | None = None
-
-    @field_validator("lesson")
-    @classmethod
-    def _has_no_lessons(cls, lesson: str | None) -> None:
-        if lesson is not None:
-            raise ValueError("this version has no lessons")
+    format: str | None = None
+    lesson: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
+    hidden: bool = False
 
 
 def _refuse_boxes(question: Any) -> Any:

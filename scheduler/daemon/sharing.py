@@ -18,7 +18,9 @@ class Shared:
 
 
 def share_key(identity: str, model: str, read: Read, text: bytes) -> bytes:
-    shape = repr((identity, model, read.labels, [len(part) for part in read.prompt.texts()]))
+    lengths, prompt = [len(part) for part in read.prompt.texts()], read.prompt
+    how = (read.labels, hash(read.head), read.shows_hidden, prompt.templated, len(prompt.messages))
+    shape = repr((identity, model, how, lengths))
     return xxhash.xxh3_128_digest(shape.encode() + text)
 
 

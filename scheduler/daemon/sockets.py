@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from scheduler.errors import Fault, HotseatError
-from scheduler.settings import Settings, split_address
+from scheduler.settings import Settings, loopback
 
 LONGEST_PATH_BYTES = 103  # macOS's limit
 
@@ -30,7 +30,7 @@ def claim(settings: Settings) -> Iterator[list[socket.socket]]:
             sockets = [stack.enter_context(_bind(path))]
             stack.callback(path.unlink, missing_ok=True)
             if settings.listen:
-                host, port = split_address(settings.listen)
+                host, port = loopback(settings.listen)
                 family = socket.AF_INET6 if ":" in host else socket.AF_INET
                 listener = stack.enter_context(socket.create_server((host, port), family=family))
                 listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)

@@ -10,6 +10,7 @@ from scheduler.core.queue import Entry
 from scheduler.core.seat import Seat
 from scheduler.daemon.clock import now_s
 from scheduler.daemon.desk import Desk
+from scheduler.daemon.terms import stale_for
 
 MOST_LISTED_JOBS = 1000
 
@@ -28,7 +29,18 @@ def status(desk: Desk) -> dict[str, Any]:
         "generator": desk.settings.generator,
         "judge": desk.settings.judge,
         "models": {name: _model(desk, name) for name in desk.engines},
+        "ollama": desk.fleet.ollama and desk.fleet.ollama.status() | _bypasses(desk),
+        "stale_lessons": [
+            name for name, one in desk.lessons.by_name.items() if stale_for(one, desk)
+        ],
         "history_error": desk.history.error,
+    }
+
+
+def _bypasses(desk: Desk) -> dict[str, Any]:
+    return {
+        "strangers": {name: asdict(held) for name, held in desk.fleet.strangers().items()},
+        "bypasses": desk.dispatcher.bypasses.recent(),
     }
 
 
@@ -105,16 +117,19 @@ def _memory(desk: Desk) -> dict[str, Any]:
 
 def _model(desk: Desk, name: str) -> dict[str, Any]:
     engine, error = desk.engines[name], desk.errors.get(name)
-    model = desk.dispatcher.seat.models.get(name)
+    model, weights = desk.dispatcher.seat.models.get(name), desk.weights.get(name)
     footprint, warning = engine.footprint(), desk.dispatcher.warnings.get(name)
     return {
         "state": "failed" if error else model.state if model else "preparing",
-        "identity": desk.identities.get(name),
-        "prompt": desk.settings.models[name].prompt,
+        "identity": weights and weights.identity,
+        "fingerprint": weights and weights.fingerprint,
+        "engine": engine.settings.engine,
+        "prompt": engine.settings.prompt,
+        "prompt_digest": desk.settings.format_of(engine.settings).digest(),
         "error": error and error.message,
         "last_runaway": warning and _why(warning),
         "footprint": footprint and asdict(footprint),
-        "estimate_bytes": model and model.estimate_bytes,
+        "estimate_bytes": model and model.facts.estimate_bytes,
         "needed_bytes": model and model.needed_bytes(now_s()),
         "costs": model and asdict(model.costs),
         **engine.status(),

@@ -2,13 +2,23 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
+from scheduler.core.events import Kind
 from scheduler.core.tasks import Usage
 from scheduler.errors import HotseatError
 from scheduler.judging.prompt import Prompt
 from scheduler.judging.reads import Read, Reading
 from scheduler.memory.sample import Footprint
+
+if TYPE_CHECKING:  # a worker imports this module, and has no use for the settings' libraries
+    from scheduler.settings import ModelSettings
+
+# On every request to Ollama, so that a hotseat which receives one knows that it is not Ollama.
+UPSTREAM_MARK = "x-hotseat-upstream"
+# A change of any of these reloads a model in Ollama, so the settings decide them, and no request.
+RUNNER_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread")
+NO_PROMPT = Prompt(())
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +35,15 @@ class Sampling:
 
 
 @dataclass(frozen=True, slots=True)
+class Original:
+    """A request in Ollama's format, which Ollama gets as it came."""
+
+    path: str
+    body: Mapping[str, Any]
+    unread: tuple[str, ...]  # what it asks for that the typed fields do not carry
+
+
+@dataclass(frozen=True, slots=True)
 class Generate:
     prompt: Prompt
     sampling: Sampling = field(default_factory=Sampling)
@@ -32,9 +51,25 @@ class Generate:
     stop: tuple[str, ...] = ()
     top_logprobs: int | None = None  # None: no log-probabilities at all
     schema: Mapping[str, Any] | None = None
+    original: Original | None = None
 
 
-Work = Read | Generate
+@dataclass(frozen=True, slots=True)
+class Embed:
+    prompt: Prompt  # a message for each text
+    truncate: bool = False
+    dimensions: int | None = None
+    original: Original | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Warm:
+    """Asks only that the model be resident. It never reaches an engine."""
+
+    prompt: Prompt = NO_PROMPT
+
+
+Work = Read | Generate | Embed | Warm
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +94,8 @@ class Step:
     usage: Usage
     text: str = ""
     odds: tuple[TokenOdds, ...] = ()
+    thinking: str = ""
+    chunk: Mapping[str, Any] | None = None  # in place of those: Ollama's reply to an Original
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,8 +103,13 @@ class Suspended:
     """The call has paused, and waits for `resume`."""
 
 
+@dataclass(frozen=True, slots=True)
+class Vectors:
+    embeddings: list[list[float]]
+
+
 FinishReason = Literal["stop", "length"]
-Outcome = Reading | FinishReason
+Outcome = Reading | Vectors | FinishReason
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +124,8 @@ CallEvent = Step | Suspended | Done
 class Traits:
     most_labels: int
     can_pause: bool
-    reuses_prefixes: bool
+    prompts_kept: int  # how many recent prompts a new one can share its start with
+    is_shared: bool = False  # others load and evict it too; it is there if it has a footprint
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,23 +133,30 @@ class Weights:
     """A model that is ready to load."""
 
     identity: str  # changes whenever measured costs stop being true
+    fingerprint: str  # changes only with the weights themselves
     estimate_bytes: int
     working_bytes: int = 0
+    kind: Kind = Kind.GENERATES
+    fills_a_cache: bool = False
 
 
 class Engine(Protocol):
     """One model. Every failure is a HotseatError."""
 
     traits: Traits
+    settings: "ModelSettings"
 
     async def prepare(self) -> Weights:
         """Downloads and checks the model without loading it. Cheap when nothing has changed."""
+
+    def check(self, work: Work) -> None:
+        """Refuses, before any load, work that this prepared model cannot do."""
 
     async def load(self, on_lost: Callable[[HotseatError], None]) -> float:
         """Returns the seconds that such a load takes. `unload` follows a failed one too."""
 
     async def unload(self) -> None:
-        """Returns once the memory is back."""
+        """Returns once the memory is back, and fails if it does not come back."""
 
     def footprint(self) -> Footprint | None: ...
 
@@ -120,16 +170,3 @@ class Engine(Protocol):
     def stop(self, call_id: int) -> None: ...
 
     def status(self) -> dict[str, Any]: ...
-
-
-class Engines(Protocol):
-    """Every model's engine, and what they share."""
-
-    by_model: Mapping[str, Engine]
-
-    def keep_spare(self, keep: bool) -> None: ...
-
-    def tidy(self) -> None:
-        """Housekeeping that may block."""
-
-    async def close(self) -> None: ...

@@ -1,9 +1,11 @@
 """From the options' probabilities to what a caller is told."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from scheduler.judging.questions import Choice, Noul, Question
+from scheduler.judging.reads import Head, Hidden
 
 # With less than this on the labels, the model was about to say something else altogether.
 LEAST_TRUSTED_MASS = 0.01
@@ -14,6 +16,17 @@ class Answer:
     question: Question
     probabilities: tuple[float, ...]  # in the order of the question's options
     label_mass: float
+    # For each option whose label was not seen: how many times greater its odds could be.
+    slack: Mapping[int, float] = field(default_factory=dict)
+    hidden: Hidden | None = None
+    head: Head | None = None
+
+    def upper_bounds(self) -> dict[int, float]:
+        shares = ((option, self.probabilities[option]) for option in sorted(self.slack))
+        return {
+            option: share * self.slack[option] / (1 - share + share * self.slack[option])
+            for option, share in shares
+        }
 
     @property
     def likeliest(self) -> int:

@@ -2,20 +2,31 @@
 
 import math
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.answers import Answer
-from scheduler.judging.formats import Format, State
+from scheduler.judging.formats import Format
 from scheduler.judging.questions import Question
-from scheduler.judging.reads import Read, Reading, softmax
+from scheduler.judging.reads import Head, Read, Reading, softmax
+from scheduler.judging.templates import State
 
 Asking = Generator[list[Read], list[Reading], Answer]
 
 
-def ask(state: State, question: Question, format: Format, most_labels: int) -> Asking:
+def ask(
+    state: State,
+    question: Question,
+    format: Format,
+    most_labels: int,
+    *,
+    head: Head | None = None,
+    shows_hidden: bool = False,
+) -> Asking:
     options = question.options()
-    size = min(most_labels, format.most_labels)
+    size = min(most_labels, len(format.labels))
+    groups = _split(len(options), size)
 
     def read(indexes: Sequence[int]) -> Read:
         return format.read(state, question, [options[index] for index in indexes])
@@ -25,18 +36,39 @@ def ask(state: State, question: Question, format: Format, most_labels: int) -> A
             raise HotseatError(Fault.UNTRUSTED_READ, "The model gave no label any probability.")
         return softmax(reading.log_probabilities, format.temperature)
 
-    groups = _split(len(options), size)
-    readings = yield [read(group) for group in groups]
+    def slack(indexes: Sequence[int], reading: Reading) -> dict[int, float]:
+        scores = reading.log_probabilities
+        return {
+            indexes[label]: math.exp((bound - scores[label]) / format.temperature)
+            for label, bound in reading.bounds.items()
+        }
+
+    # A head has a row for every option, so where they need several reads its prompt lists none.
+    in_one = groups[0] if len(groups) == 1 else []
+    if head:
+        [reading] = yield [replace(read(in_one), head=head)]
+        return Answer(question, tuple(softmax(reading.log_probabilities)), 1, head=head)
+    reads = [read(group) for group in groups]
+    if shows_hidden:
+        reads[len(groups) - bool(in_one) :] = [replace(read(in_one), shows_hidden=True)]
+    readings = yield reads
+    hidden, readings = readings[-1].hidden, readings[: len(groups)]
     in_group = [share for reading in readings for share in shares(reading)]
     if len(groups) == 1:
-        return Answer(question, tuple(in_group), readings[0].mass)
+        [only] = readings
+        return Answer(question, tuple(in_group), only.mass, slack(in_one, only), hidden)
 
     finalists = _finalists(groups, in_group, size)
     [final] = yield [read(finalists)]
     weights = _weigh(groups, in_group, dict(zip(finalists, shares(final), strict=True)))
     scores = [math.log(weight) if weight else -math.inf for weight in weights]
     mass = min(reading.mass for reading in (*readings, final))
-    return Answer(question, tuple(softmax(scores, format.knockout_temperature)), mass)
+    unseen: dict[int, float] = {}
+    for indexes, reading in zip((*groups, finalists), (*readings, final), strict=True):
+        for option, times in slack(indexes, reading).items():
+            unseen[option] = unseen.get(option, 1) * times ** (1 / format.knockout_temperature)
+    probabilities = tuple(softmax(scores, format.knockout_temperature))
+    return Answer(question, probabilities, mass, unseen, hidden)
 
 
 def _split(count: int, size: int) -> list[range]:

@@ -1,110 +1,82 @@
-"""Prompt formats: how a question is put to a model."""
+"""A prompt format: how a question is put to a model, as data."""
 
-import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+import hashlib
+from collections.abc import Sequence
 from string import ascii_uppercase
+from typing import Annotated, Any, Literal
 
-from scheduler.judging.prompt import Message, Prompt, Segment
-from scheduler.judging.questions import Choice, Content, Noul, Option, Question
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from scheduler.judging import templates
+from scheduler.judging.prompt import Message, Prompt
+from scheduler.judging.questions import Choice, Noul, Option, Question, Strict
 from scheduler.judging.reads import Label, Read
+from scheduler.judging.templates import State
 
 
-@dataclass(frozen=True)
-class State:
-    """What is being judged. Its text is made once, however many questions are asked of it."""
-
-    content: Content
-
-    @cached_property
-    def text(self) -> str:
-        return _text(self.content)
-
-    @cached_property
-    def json(self) -> str:
-        return _json(self.content)
-
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    read: Callable[[State, Question, Sequence[Option]], Read]
-    most_labels: int
-    temperature: float = 1
-    knockout_temperature: float = 1
-
-
-def _json(content: Content) -> str:
-    return json.dumps(content, ensure_ascii=False)
-
-
-def _text(content: Content) -> str:
-    return content if isinstance(content, str) else _json(content)
-
-
-def _spellings(*words: str) -> Label:
+def spellings(*words: str) -> Label:
     return tuple(prefix + word for word in words for prefix in ("", " "))
 
 
-YES_NO = (_spellings("Yes", "yes", "YES"), _spellings("No", "no", "NO"))
+def _distinct(labels: tuple[Label, ...]) -> tuple[Label, ...]:
+    every = [spelling for label in labels for spelling in label]
+    if not all(labels) or not all(spelling.strip() for spelling in every):
+        raise ValueError("a label cannot be blank")
+    if len(set(every)) < len(every):
+        raise ValueError("two labels have the same spelling")
+    return labels
 
 
-def _chat_read(state: State, question: Question, options: Sequence[Option]) -> Read:
-    """For any chat model. The state comes first, so that every question reuses it."""
-    lines = [_text(question.instructions or "Which of these applies?")]
-    labels: tuple[Label, ...]
-    if isinstance(question, Noul):
-        described = zip(("Yes", "No"), options, strict=True)
-        lines += [f"{word}: {_text(text)}" for word, (_, text) in described if text]
-        lines[-1] += "\nAnswer Yes or No." if len(lines) > 1 else " Answer Yes or No."
-        labels = YES_NO
-    else:
-        for letter, (name, text) in zip(ascii_uppercase, options, strict=False):
-            parts = [name] if isinstance(question, Choice) else []
-            lines.append(f"{letter}. " + ": ".join(parts + ([_text(text)] if text else [])))
-        lines.append("Answer with the letter only.")
-        labels = tuple(_spellings(letter) for letter in ascii_uppercase[: len(options)])
-    segments = (
-        Segment('Text: "', frame=True),
-        Segment(state.text),
-        Segment('"\n\n', frame=True, recurs=True),
-        Segment("\n".join(lines)),
+Spellings = Annotated[Label, BeforeValidator(lambda one: (one,) if isinstance(one, str) else one)]
+Labels = Annotated[tuple[Spellings, ...], Field(min_length=2), AfterValidator(_distinct)]
+Template = Annotated[str, AfterValidator(templates.checked)]
+Temperature = Annotated[float, Field(ge=0.01, le=100)]
+
+
+class Format(Strict):
+    version: int = Field(ge=1)
+    prompt: Template
+    system: Template | None = None
+    raw: bool = False  # the text is the whole prompt, with no chat template around it
+    questions: tuple[Literal["noul", "choice", "score"], ...] = ("noul", "choice", "score")
+    noul_criteria: bool = True  # whether it has a place for a described yes and no
+    yes_no: Annotated[Labels, Field(max_length=2)] = (
+        spellings("Yes", "yes", "YES"),
+        spellings("No", "no", "NO"),
     )
-    return Read(Prompt((Message("user", segments),)), labels)
+    labels: Labels = tuple(map(spellings, ascii_uppercase))
+    temperature: Temperature = 1
+    knockout_temperature: Temperature = 1
+    instruction: str = ""
 
+    def digest(self) -> str:
+        """Changes with any edit, whether or not the version was raised."""
+        return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
 
-# JevK5's interface, which must match to the byte: github.com/allebee/jevk5 (Apache-2.0), whose
-# prompt comes from SemIf (MIT).
-JEVK5_OPENING = (
-    "<|im_start|>system\nApply the supplied criterion to the supplied evidence. Choose exactly one "
-    "listed option. Respond with only its uppercase letter, with no explanation or reasoning."
-    '<|im_end|>\n<|im_start|>user\n{"evidence": '
-)
-JEVK5_CLOSING = "}<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n"
+    def objection(self, question: Question, most_labels: int) -> str | None:
+        """Why it cannot take this question, if it cannot."""
+        options, size = question.options(), min(most_labels, len(self.labels))
+        if question.type not in self.questions:
+            return f"it takes only {' and '.join(self.questions)} questions"
+        if isinstance(question, Noul):
+            described = any(text for _, text in options)
+            return "it takes no criteria" if described and not self.noul_criteria else None
+        most = size * size if isinstance(question, Choice) else size  # groups, and then a final
+        return f"it takes at most {most} options" if len(options) > most else None
 
-
-def _jevk5_read(state: State, question: Question, options: Sequence[Option]) -> Read:
-    listed = []
-    for letter, (name, text) in zip(ascii_uppercase, options, strict=False):
-        default = f"The proposition is {name}." if isinstance(question, Noul) else name
-        listed.append({"letter": letter, "description": f"{name}: {_text(text or default)}"})
-    segments = (
-        Segment(JEVK5_OPENING, frame=True),
-        Segment(state.json),
-        Segment(', "criterion":', frame=True, recurs=True),
-        Segment(f' {_json(question.instructions or "")}, "options": {_json(listed)}'),
-        Segment(JEVK5_CLOSING, frame=True),
-    )
-    labels = tuple((letter,) for letter in ascii_uppercase[: len(options)])
-    return Read(Prompt((Message("user", segments),), templated=False), labels)
-
-
-FORMATS = {
-    format.name: format
-    for format in (
-        Format("chat", _chat_read, most_labels=26),
-        Format("jevk5", _jevk5_read, 16, temperature=1.22, knockout_temperature=0.93),
-        Format("jevk5-2b", _jevk5_read, 16, temperature=1.42, knockout_temperature=0.77),
-    )
-}
+    def read(self, state: State, question: Question, options: Sequence[Option]) -> Read:
+        labels = (self.yes_no if isinstance(question, Noul) else self.labels)[: len(options)]
+        values: dict[str, Any] = {
+            "type": question.type,
+            "instructions": question.instructions or "",
+            "instruction": self.instruction,
+            "options": [
+                {"label": label[0], "id": name, "text": templates.as_text(text or "")}
+                for label, (name, text) in zip(labels, options, strict=True)
+            ],
+        }
+        messages = [Message("user", templates.render(self.prompt, state, values))]
+        if self.system is not None:
+            system = templates.render(self.system, state, values, is_system=True)
+            messages.insert(0, Message("system", system))
+        return Read(Prompt(tuple(messages), templated=not self.raw, bos=not self.raw), labels)

@@ -1,7 +1,10 @@
 """A prompt before it meets a tokenizer."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+USUAL_BYTES_PER_TOKEN = 4.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +24,17 @@ class Message:
 class Prompt:
     messages: tuple[Message, ...]
     templated: bool = True  # False: the segments are the whole prompt, with no chat template
+    bos: bool = True  # False: no token is put in front, even if the model usually has one
+    think: bool = False
 
     def texts(self) -> Iterator[str]:
         return (segment.text for message in self.messages for segment in message.segments)
+
+    def flat(self) -> bytes:
+        """For measuring and comparing."""
+        return "\0".join(self.texts()).encode()
+
+
+def shared_length(first: bytes, second: bytes) -> int:
+    view, lengths = memoryview(second), range(1, min(len(first), len(second)) + 1)
+    return bisect_left(lengths, True, key=lambda length: not first.startswith(view[:length]))

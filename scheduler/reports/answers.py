@@ -17,6 +17,11 @@ def describe(reply: dict[str, Any]) -> Iterator[str]:
         marks = [how["route"], how["reason"].replace("_", " ")]
         if how["degraded"]:
             marks.append("degraded")
+        if lesson := how.get("lesson"):
+            unused = "" if lesson["used"] else f" not used: {lesson['reason'].replace('_', ' ')}"
+            marks.append(f"lesson {lesson['name']}{unused}")
+        if how.get("missing_labels"):
+            marks.append("a label is only bounded")
         line = f"{_verdict(answer)}\t{how['model']} ({', '.join(dict.fromkeys(marks))})"
         yield f"{printable(name)}\t{line}" if several else line
     for name in unanswered:

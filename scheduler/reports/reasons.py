@@ -25,6 +25,10 @@ WORDS: Mapping[str, str] = {
     Reason.OVER_MACHINE: "the model does not fit this machine",
     Reason.PRESSURE: "memory was under pressure",
     Reason.THRASHING: "loading the model made the machine thrash",
+    Reason.BYPASS: "another program had loaded a model in Ollama that left no room for it",
+    Reason.DISMISSED: "its caller had done with it",
+    Reason.UNLOAD_FAILED: "the model before it would not leave",
+    Reason.JUDGE_CANNOT_TAKE: "the read was in doubt, but the judge takes no such question",
     Reason.IDLE: "it had been idle for long",
     Reason.REPLACED: "its file had changed",
     Reason.GROWING: "its footprint kept growing",
@@ -41,6 +45,9 @@ WORDS: Mapping[str, str] = {
     Reason.LOW_LABEL_MASS: "too little of the generator's probability fell on the labels",
     Reason.NO_JUDGE: "the read was in doubt, but the settings name no judge",
     Reason.JUDGE_FAILED: "the read was in doubt, but the judge gave no usable answer",
+    Reason.JUDGE_NO_BETTER: "a lesson found the judge no better at this question",
+    Reason.JUDGE_NO_WORSE: "the judge was resident, and a lesson found it no worse",
+    Reason.STALE_LESSON: "the read was in doubt, but its lesson was fitted on another judge",
     Reason.CALM: "memory was calm again",
 }
 NOT_NUMBERS = {"at_s", "kind", "job", "model", "reason", "task", "route", "degraded"}

@@ -104,8 +104,34 @@ def _notes(status: Json) -> Iterator[str]:
             yield f"{name} was last recycled because {because(model['last_runaway'])}."
         if model.get("snapshots", "").startswith("off:"):
             yield f"Snapshots of {name} are {model['snapshots']}."
+    if ollama := status["ollama"]:
+        yield from filter(None, [ollama["error"], *bypass_notes(ollama)])
+    for name in status["stale_lessons"]:
+        yield f"The lesson {name} is stale: its weights or prompt have changed. Teach it again."
+    if audits := status["audits"]:
+        yield " ".join(_audits(audits))
     if status["history_error"]:
         yield f"History cannot be written: {status['history_error']}."
+
+
+def _audits(audits: Json) -> Iterator[str]:
+    yield f"Audits: {audits['audited']} done, {audits['waiting']} waiting."
+    if audits["agreement"] is not None:
+        yield f"The judge agreed with {audits['agreement']:.0%} of those free reads."
+    if audits["drift"] is not None:
+        yield f"Drift: {audits['drift'] * 100:+.0f} points in the latest."
+    if audits["held_by"]:
+        yield f"They are held up by {audits['held_by']}."
+
+
+def bypass_notes(ollama: Json) -> Iterator[str]:
+    for name, ago_s in ollama["bypasses"].items():
+        held = ollama["strangers"].get(name)
+        holds = f" It holds {size(held['mapped_bytes'] + held['anonymous_bytes'])}." if held else ""
+        yield (
+            f"Bypass: another program loaded {name} in Ollama, {ago_s / 60:.0f} min ago, without "
+            f"going through hotseat.{holds}"
+        )
 
 
 def _queue(rows: list[Json]) -> Table:

@@ -49,7 +49,8 @@ class Profile(BaseModel):
 
 def load_profile(name: str) -> Profile:
     """A ready profile by its name, or a file or folder by its path."""
-    ready = {folder.name: folder for folder in (files("scheduler") / "profiles").iterdir()}
+    folders = (files("scheduler") / "profiles").iterdir()
+    ready = {folder.name: folder for folder in folders if (folder / "costs.toml").is_file()}
     source = ready.get(name) or Path(name)
     try:
         text = (source / "costs.toml" if source.is_dir() else source).read_text("utf-8-sig")

@@ -50,7 +50,7 @@ YES_NO = {"type": "noul", "instructions": "?"}
         (asking(YES_NO, hotseat={"priority": "high"}), 422, "interactive"),
         (asking(YES_NO, hotseat={"deadline_s": -1}), 422, "deadline_s"),
         (asking(YES_NO, hotseat={"threshold": 30}), 422, "threshold"),
-        (asking(YES_NO, hotseat={"lesson": "x"}), 422, "no lessons"),
+        (asking(YES_NO, hotseat={"lesson": "x"}), 404, "no lesson 'x'"),
         (asking({"type": "box", "instructions": "?"}), 422, "only text"),
         (asking({"type": "noul"}), 422, "needs instructions"),
         (asking({"type": "maybe"}), 422, "noul"),

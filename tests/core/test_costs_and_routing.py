@@ -38,5 +38,5 @@ def test_a_huge_cap_on_tokens_is_not_taken_for_the_length_of_the_reply():
 )
 def test_routing(margin, mass, fits, obstacle, expected):
     why = doubt(margin, mass, Lesson())
-    chosen = route(why, threshold_fits_judge=fits, obstacle=obstacle and Why(obstacle))
+    chosen = route(why, Lesson(), threshold_fits_judge=fits, obstacle=obstacle and Why(obstacle))
     assert (type(chosen), chosen.why.reason, getattr(chosen, "degraded", False)) == expected

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from scheduler.core.actions import Fail, Load, Pause, Reason, Start, Stop, Unload
@@ -152,7 +154,8 @@ def test_a_paused_task_pins_its_model():
 
 def test_an_engine_that_cannot_pause_yields_between_calls():
     world = World()
-    world.seat.models["A"].can_pause = False
+    model = world.seat.models["A"]
+    model.facts = replace(model.facts, can_pause=False)
     long = world.send("A", run_s=20)
     world.send("A", run_s=20)
     urgent = world.send("A", at_s=5, priority=INTERACTIVE)

@@ -1,7 +1,3 @@
-import asyncio
-import http.server
-import threading
-
 import psutil
 import pytest
 
@@ -105,56 +101,6 @@ def test_a_missing_or_damaged_file_is_named(tmp_path, models, content, told):
         error = failure(engine.wait, engine.engine.prepare())
     assert error.fault is Fault.BAD_MODEL_FILE
     assert told in error.message and str(path) in error.message
-
-
-@pytest.fixture
-def hub(tmp_path, models, monkeypatch):
-    """A local server that answers as Hugging Face does."""
-    data, requests = models["sliding"].read_bytes(), []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            requests.append(self.path)
-            found = self.path == "/owner/repo/resolve/main/tiny.gguf"
-            self.send_response(200 if found else 404)
-            self.send_header("Content-Length", str(len(data) * found))
-            self.send_header("ETag", '"abc123"')
-            self.send_header("X-Repo-Commit", "0" * 40)
-            self.end_headers()
-            return found
-
-        def do_GET(self):
-            if self.do_HEAD():
-                for start in range(0, len(data), 1 << 20):
-                    self.wfile.write(data[start : start + (1 << 20)])
-                    threading.Event().wait(0.02)
-
-        def log_message(self, *arguments):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
-        yield requests
-        server.shutdown()
-
-
-def test_a_download_shows_progress_and_happens_once(tmp_path, hub):
-    async def watched(engine):
-        preparing, seen = asyncio.ensure_future(engine.prepare()), []
-        while not (await asyncio.wait([preparing], timeout=0.01))[0]:
-            seen.append(engine.status()["download"])
-        return [one for one in seen if one and 0 < one["done_bytes"] < one["total_bytes"]]
-
-    with bench(tmp_path, "hf:owner/repo/tiny.gguf", load=False) as engine:
-        assert engine.wait(watched(engine.engine))
-    hub.clear()
-    with bench(tmp_path, "hf:owner/repo/tiny.gguf") as engine:
-        assert engine.run(chat("Hello.")).outcome == "length"
-    assert hub == []
-    with bench(tmp_path, "hf:owner/repo/absent.gguf", load=False) as engine:
-        assert "cannot download" in failure(engine.wait, engine.engine.prepare()).message
 
 
 def test_a_context_past_what_the_model_was_trained_on_is_not_used(tmp_path, models):

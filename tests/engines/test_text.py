@@ -1,8 +1,8 @@
 import pytest
 
 from scheduler.engines.llamacpp.text import TextStream
-from scheduler.engines.llamacpp.worker.llama import Llama
 from scheduler.engines.llamacpp.worker.prompts import Prompter
+from scheduler.engines.llamacpp.worker.weights import Weights
 from scheduler.engines.protocol import TokenOdds
 from tests.support.engines import chat, read
 from tests.support.prose import prose
@@ -10,7 +10,7 @@ from tests.support.prose import prose
 
 @pytest.fixture(scope="module")
 def vocabulary(models):
-    return Llama(models["small"], 256, dry_run=True).vocabulary
+    return Weights(models["small"], dry_run=True).vocabulary
 
 
 def stream(pieces, *stops):

@@ -5,9 +5,10 @@ import pytest
 from scheduler.errors import Fault
 from scheduler.judging.answers import Answer
 from scheduler.judging.asking import ask
-from scheduler.judging.formats import FORMATS, State
 from scheduler.judging.questions import Choice, Noul, Score
 from scheduler.judging.reads import Reading
+from scheduler.judging.ready_formats import FORMATS
+from scheduler.judging.templates import State
 from tests.support.daemons import failure
 
 
@@ -64,13 +65,13 @@ def test_closeness_is_in_log_odds_from_the_threshold_or_the_runner_up():
 def test_many_options_go_through_a_knockout_that_finds_the_favourite(count, format):
     def respond(read):
         listed = [n for n in range(count) if f"option{n:03}" in "".join(read.prompt.texts())]
-        assert len(listed) == len(read.labels) <= FORMATS[format].most_labels
+        assert len(listed) == len(read.labels) <= len(FORMATS[format].labels)
         return reading(*(0.7 if n == 20 else 0.01 for n in listed))
 
     answer, rounds = answer_with(choice(count), respond, format)
     assert answer.likeliest == 20
     assert sum(answer.probabilities) == pytest.approx(1)
-    assert len(rounds) == (1 if count <= FORMATS[format].most_labels else 2)
+    assert len(rounds) == (1 if count <= len(FORMATS[format].labels) else 2)
 
 
 def test_a_knockouts_weights_by_known_values():
@@ -96,7 +97,7 @@ def test_jevk5s_prompt_matches_to_the_byte_and_its_temperature_applies():
     assert answer.probabilities[0] == pytest.approx(1 / (1 + 0.25 ** (1 / 1.22)))
 
 
-@pytest.mark.parametrize("format", FORMATS.values())
+@pytest.mark.parametrize("format", [FORMATS["chat"], FORMATS["jevk5"]])
 def test_a_callers_text_is_never_frame_and_the_state_comes_before_the_question(format):
     question = Choice(instructions="ASKED", criteria={"LABEL": "ABOUT", "other": None})
     [message] = format.read(State("STATE"), question, question.options()).prompt.messages

@@ -8,9 +8,10 @@ from itertools import count
 from scheduler.core.tasks import Usage
 from scheduler.engines.fleet import Fleet
 from scheduler.engines.protocol import Call, Done, Generate, Sampling, Step
-from scheduler.judging.formats import FORMATS, State
 from scheduler.judging.prompt import Message, Prompt, Segment
 from scheduler.judging.questions import Noul
+from scheduler.judging.ready_formats import FORMATS
+from scheduler.judging.templates import State
 from scheduler.memory.sensor import Sensor
 from scheduler.settings import Settings
 

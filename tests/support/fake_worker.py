@@ -115,10 +115,11 @@ def main():
             channel.send(NO_CALL, HotseatError(Fault.BAD_MODEL_FILE, f"there is no file {path}"))
         else:
             other_bytes = header(path).get("anonymous_mib", 0) * MIB + RUNTIME_BYTES
-            channel.send(NO_CALL, messages.Inspected(path, path.stat().st_size, 0, other_bytes, ""))
+            facts = path, path.stat().st_size, 0, other_bytes, "", str(header(path)), "fake"
+            channel.send(NO_CALL, messages.Inspected(*facts))
         channel.receive(None)
     model = FakeModel(command.path)
-    channel.send(NO_CALL, messages.Opened("fake", True, 0))
+    channel.send(NO_CALL, messages.Opened(True, 0))
     serve(channel, model)
 
 

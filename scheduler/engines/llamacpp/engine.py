@@ -9,11 +9,22 @@ from typing import Any
 
 import xxhash
 
+from scheduler.core.events import Kind
 from scheduler.engines.llamacpp import messages
 from scheduler.engines.llamacpp.messages import NO_CALL, Report
 from scheduler.engines.llamacpp.process import Worker, Workers
 from scheduler.engines.llamacpp.snapshots import SnapshotFolder
-from scheduler.engines.protocol import Call, CallEvent, Done, Traits, Weights
+from scheduler.engines.protocol import (
+    Call,
+    CallEvent,
+    Done,
+    Embed,
+    Generate,
+    Traits,
+    Warm,
+    Weights,
+    Work,
+)
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
 from scheduler.memory.sensor import Sensor
@@ -23,7 +34,7 @@ RETRY_AFTER_S = 30
 
 
 class LlamaCppEngine:
-    traits = Traits(most_labels=255, can_pause=True, reuses_prefixes=True)
+    traits = Traits(most_labels=255, can_pause=True, prompts_kept=16)
 
     def __init__(
         self,
@@ -34,7 +45,7 @@ class LlamaCppEngine:
         sensor: Sensor,
     ) -> None:
         self._name = name
-        self._settings = settings
+        self.settings = settings
         self._workers = workers
         self._snapshots = snapshots
         self._sensor = sensor
@@ -51,7 +62,7 @@ class LlamaCppEngine:
         if self._weights and self._file and self._weights.identity == self._identity(self._file):
             return self._weights
         # A failure stands for a while, unless the file changes.
-        attempt = _stamp(Path(self._settings.source)), time.monotonic() // RETRY_AFTER_S
+        attempt = _stamp(Path(self.settings.source)), time.monotonic() // RETRY_AFTER_S
         if self._preparing is None or (
             self._preparing.done() and (attempt != self._attempt or not self._preparing.exception())
         ):
@@ -64,6 +75,18 @@ class LlamaCppEngine:
         except HotseatError as error:  # raised again and again, its traceback would keep growing
             raise HotseatError(error.fault, error.message) from error.with_traceback(None)
 
+    def check(self, work: Work) -> None:
+        assert self._file
+        if not isinstance(work, Warm) and isinstance(work, Embed) != self._file.embeds:
+            cannot = "generate or judge" if self._file.embeds else "embed"
+            raise HotseatError(Fault.UNSUPPORTED, f"{self._name} cannot {cannot}.")
+        if isinstance(work, Generate | Embed) and work.original and work.original.unread:
+            unread = ", ".join(work.original.unread)
+            raise HotseatError(
+                Fault.UNSUPPORTED,
+                f"{unread}: not supported for {self._name}, which runs in llama.cpp.",
+            )
+
     async def load(self, on_lost: Callable[[HotseatError], None]) -> float:
         weights = await self.prepare()  # the file may have changed while its job waited
         assert self._file
@@ -72,8 +95,8 @@ class LlamaCppEngine:
         command = messages.Open(
             self._file.path,
             weights.identity,
-            self._settings.context,
-            self._settings.threads,
+            self.settings.context,
+            self.settings.threads,
             self._snapshots,
             self._recent,
         )
@@ -112,7 +135,7 @@ class LlamaCppEngine:
         download = self._download
         return {
             "pid": self._pid,
-            "device": self._opened and self._opened.device,
+            "device": self._file and self._file.device,
             "snapshots": snapshots,
             "download": download
             and {"done_bytes": download.done_bytes, "total_bytes": download.total_bytes},
@@ -142,7 +165,7 @@ class LlamaCppEngine:
             worker.forget(call_id)
 
     async def _inspect(self) -> Weights:
-        command = messages.Inspect(self._settings.source, self._settings.context)
+        command = messages.Inspect(self.settings.source, self.settings.context)
         worker = await self._workers.start()
         try:
             reports = worker.ask(NO_CALL, command)
@@ -157,14 +180,16 @@ class LlamaCppEngine:
         self._file, self._recent = report, {}
         self._weights = Weights(
             self._identity(report),
+            report.fingerprint,
             estimate_bytes=report.weights_bytes + report.cache_bytes + report.other_bytes,
-            working_bytes=2 * report.cache_bytes,
+            working_bytes=3 * report.cache_bytes,
+            kind=Kind.EMBEDS if report.embeds else Kind.GENERATES,
         )
         return self._weights
 
     def _identity(self, file: messages.Inspected) -> str:
         """Everything that a snapshot or a cost depends on. Hashing the weights takes too long."""
-        facts = (_stamp(file.path), file.build, self._settings.context)
+        facts = (_stamp(file.path), file.build, self.settings.context)
         return xxhash.xxh3_64_hexdigest(repr(facts).encode())
 
 

@@ -41,6 +41,9 @@ class Inspected:
     cache_bytes: int
     other_bytes: int
     build: str
+    fingerprint: str
+    device: str
+    embeds: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +58,6 @@ class Open:
 
 @dataclass(frozen=True, slots=True)
 class Opened:
-    device: str
     restores_match: bool
     check_s: float  # spent on a check that later loads will not repeat
 

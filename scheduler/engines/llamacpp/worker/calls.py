@@ -16,54 +16,79 @@ from scheduler.core.tasks import Usage
 from scheduler.engines.llamacpp.messages import Report, Seen
 from scheduler.engines.llamacpp.text import TextStream
 from scheduler.engines.llamacpp.worker.llama import Llama, log_softmax
-from scheduler.engines.llamacpp.worker.prefixes import Prefixes
-from scheduler.engines.llamacpp.worker.prompts import Prompter, Tokenized
+from scheduler.engines.llamacpp.worker.prompts import Prompter, Tokenized, too_long
 from scheduler.engines.llamacpp.worker.sampler import Sampler
 from scheduler.engines.llamacpp.worker.sequence import Sequence
+from scheduler.engines.llamacpp.worker.tap import TappedLlama
+from scheduler.engines.llamacpp.worker.thoughts import Thoughts
 from scheduler.engines.protocol import Call, Done, Generate, Step
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.reads import Label, Read, Reading
 
 
 class Caller:
-    def __init__(self, llama: Llama, sequence: Sequence, prefixes: Prefixes) -> None:
+    def __init__(self, llama: Llama, sequence: Sequence) -> None:
+        self._tapped: tuple[TappedLlama, Sequence] | None = None
         self._llama = llama
         self._sequence = sequence
-        self._prefixes = prefixes
         self._prompter = Prompter(llama.vocabulary)
 
-    def steps(self, call: Call) -> Iterator[Report]:
+    def begin(self, call: Call) -> tuple[Iterator[Report], Sequence]:
+        is_tapped = isinstance(call.work, Read) and (call.work.head or call.work.shows_hidden)
+        return self._steps(call), self._tap()[1] if is_tapped else self._sequence
+
+    def tidy(self) -> None:
+        self._sequence.prefixes.drop_old_holds()
+        if self._tapped:
+            self._tapped[1].prefixes.drop_old_holds()
+
+    def _tap(self) -> tuple[TappedLlama, Sequence]:
+        if self._tapped is None:
+            llama = TappedLlama(self._llama.weights, self._llama.threads)
+            self._tapped = llama, self._sequence.twin(llama)
+        return self._tapped
+
+    def _steps(self, call: Call) -> Iterator[Report]:
         work = call.work
+        assert isinstance(work, Read | Generate)
         prompt = self._prompter.tokenize(work.prompt)
         if (length := len(prompt.tokens)) > (context := self._llama.context_tokens):
-            raise HotseatError(
-                Fault.PROMPT_TOO_LONG,
-                f"The prompt has {length} tokens and the model's context holds {context}. "
-                "Nothing was cut: shorten it, or raise `context` if the model allows more.",
-            )
+            raise too_long(length, context)
         seen = Seen(call.job, array("i", prompt.tokens))
-        self._prefixes.note(seen)
+        self._sequence.prefixes.note(seen)
         yield seen
         if isinstance(work, Read):
             yield from self._read(work, prompt, call)
         else:
             yield from self._generate(work, prompt, call)
 
-    def _prefill(self, prompt: Tokenized, call: Call) -> Generator[Report, None, Usage]:
+    @staticmethod
+    def _prefill(
+        steps: Iterator[tuple[int, int]], prompt: Tokenized, depth_share: float = 1
+    ) -> Generator[Report, None, Usage]:
         usage = Usage()
         started_s = time.monotonic()
-        for reused, evaluated in self._sequence.prefill(prompt, call):
-            usage = Usage(evaluated, reused, usage.prefill_s + time.monotonic() - started_s)
+        for reused, evaluated in steps:
+            prefill_s = usage.prefill_s + time.monotonic() - started_s
+            usage = Usage(evaluated, reused, prefill_s, depth_share=depth_share)
             if usage.prompt_tokens < len(prompt.tokens):
                 yield Step(usage)
             started_s = time.monotonic()
         return usage
 
     def _read(self, read: Read, prompt: Tokenized, call: Call) -> Iterator[Report]:
-        labels = [self._label_tokens(label) for label in read.labels]
-        usage = yield from self._prefill(prompt, call)
-        scores = log_softmax(self._llama.logits())
-        reading = Reading(tuple(float(np.logaddexp.reduce(scores[label])) for label in labels))
+        labels = [] if read.head else [self._label_tokens(label) for label in read.labels]
+        llama, steps = self._llama, self._sequence.prefill(prompt, call)
+        if read.head or read.shows_hidden:
+            tap, sequence = self._tap()
+            llama, steps = tap, tap.prefill(sequence, read, prompt, call)
+        usage = yield from self._prefill(steps, prompt, read.depth_share)
+        if read.head:
+            reading = Reading(tap.scores(read.head))
+        else:
+            scores = log_softmax(llama.logits())
+            of_labels = tuple(float(np.logaddexp.reduce(scores[label])) for label in labels)
+            reading = Reading(of_labels, hidden=tap.shown() if read.shows_hidden else None)
         yield Step(usage)
         yield Done(reading)
 
@@ -79,19 +104,21 @@ class Caller:
         space = self._llama.context_tokens - len(prompt.tokens) + 1
         most_tokens = min(work.max_tokens or math.inf, space)
         text = TextStream(work.stop)
+        thoughts = Thoughts(vocabulary, prompt.tokens) if work.prompt.think else None
         with closing(Sampler(self._llama, work)) as sampler:
-            usage = yield from self._prefill(prompt, call)
+            usage = yield from self._prefill(self._sequence.prefill(prompt, call), prompt)
             started_s = time.monotonic()
             while True:
-                token, odds = sampler.next()
+                token, odds = sampler.next(thoughts)
                 ended = vocabulary.ends_generation(token)
                 count = usage.output_tokens + 1
-                if not ended:
+                if not ended and not (thoughts and thoughts.takes(token)):
                     text.add(vocabulary.piece(token), odds)
                 last = ended or text.stopped or count >= most_tokens
                 decode_s = usage.decode_s + time.monotonic() - started_s
                 usage = replace(usage, output_tokens=count, decode_s=decode_s)
-                yield Step(usage, *text.take(last=last))
+                thinking = thoughts.text.take(last=last)[0] if thoughts else ""
+                yield Step(usage, *text.take(last=last), thinking)
                 if last:
                     yield Done("stop" if ended or text.stopped else "length")
                     return

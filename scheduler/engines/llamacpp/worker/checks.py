@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from scheduler.engines.llamacpp.worker.llama import Llama, Logits, log_softmax
+from scheduler.engines.llamacpp.worker.weights import ON_GPU
 
 VERSION = 1
 LARGEST_RESTORE_SHIFT = 0.02  # a guess: above a GPU's noise, far below a wrong cache
@@ -58,5 +59,5 @@ def check(llama: Llama) -> Verdict:
     llama.clear()
     return Verdict(
         restores_match=bool(np.abs(np.exp(cold) - np.exp(restored)).max() <= LARGEST_RESTORE_SHIFT),
-        splits_freely=not (llama.on_gpu or llama.window_tokens) and np.array_equal(restored, split),
+        splits_freely=not (ON_GPU or llama.window_tokens) and np.array_equal(restored, split),
     )

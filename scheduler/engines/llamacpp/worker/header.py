@@ -5,9 +5,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 import psutil
+import xxhash
 
 from scheduler.engines.llamacpp.messages import Downloading, Inspect, Inspected
-from scheduler.engines.llamacpp.worker import llama
+from scheduler.engines.llamacpp.worker import weights
+from scheduler.engines.llamacpp.worker.embedder import Embedder
+from scheduler.engines.llamacpp.worker.llama import STEP_TOKENS, Llama
 from scheduler.errors import Fault, HotseatError
 from scheduler.units import MIB
 
@@ -15,6 +18,8 @@ from scheduler.units import MIB
 # C API gives their planned sizes only in the log.
 CACHE_SIZE = re.compile(rb": size = +([\d.]+) MiB \( *\d+ cells")
 BUFFER_SIZE = re.compile(rb"(?:compute|output) buffer size = +([\d.]+) MiB")
+FINGERPRINT_PIECES = 512
+FINGERPRINT_PIECE_BYTES = 16 * 1024
 
 
 def inspect(command: Inspect, on_progress: Callable[[Downloading], None]) -> Inspected:
@@ -29,16 +34,31 @@ def inspect(command: Inspect, on_progress: Callable[[Downloading], None]) -> Ins
         message = f"there is no file {path}. Correct `source` in the settings."
         raise HotseatError(Fault.BAD_MODEL_FILE, message)
     before_bytes = _resident_bytes()
-    model = llama.Llama(path, command.context, dry_run=True)
+    model = weights.Weights(path, dry_run=True)
+    (Embedder if model.embeds else Llama)(model, command.context)
     runtime_bytes += _resident_bytes() - before_bytes
-    log = b"".join(text for _, text in llama.log)
+    log = b"".join(text for _, text in weights.log)
     return Inspected(
         path,
-        weights_bytes=model.weights_bytes,
+        weights_bytes=model.size_bytes,
         cache_bytes=_total_bytes(CACHE_SIZE, log),
         other_bytes=runtime_bytes + _total_bytes(BUFFER_SIZE, log),
-        build=f"{llama.build()} {model.device} {model.step_tokens}",
+        build=f"{weights.build()} {weights.DEVICE} {STEP_TOKENS}",
+        fingerprint=_fingerprint(path),
+        device=weights.DEVICE,
+        embeds=model.embeds,
     )
+
+
+def _fingerprint(path: Path) -> str:
+    """Of pieces from all over the file, so it survives a copy and is quick at any size."""
+    size_bytes = path.stat().st_size
+    digest = xxhash.xxh3_128(str(size_bytes).encode())
+    with path.open("rb") as file:
+        for piece in range(FINGERPRINT_PIECES):
+            file.seek(size_bytes * piece // FINGERPRINT_PIECES)
+            digest.update(file.read(FINGERPRINT_PIECE_BYTES))
+    return digest.hexdigest()
 
 
 def _total_bytes(pattern: re.Pattern[bytes], log: bytes) -> int:

@@ -1,64 +1,38 @@
-"""A model and its context, on llama.cpp's C API. One sequence, with explicit positions."""
+"""A model's context, on llama.cpp's C API. One sequence, with explicit positions."""
 
 from __future__ import annotations
 
 import ctypes
-import os
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 import llama_cpp as api
 import numpy as np
-import psutil
 from numpy.typing import NDArray
 
-from scheduler.engines.llamacpp.worker.vocabulary import Vocabulary
+from scheduler.engines.llamacpp.worker.weights import ON_GPU, Weights, log
 from scheduler.errors import Fault, HotseatError
 
 Logits = NDArray[np.float32]
 
 # A step is the longest that a pause or a cancel waits. A GPU needs more tokens to be kept busy.
-CPU_STEP_TOKENS = 32
-GPU_STEP_TOKENS = 128
+STEP_TOKENS = 128 if ON_GPU else 32
 # Each step reads all of the weights, so long ones are a tenth faster. They can be abandoned.
 LONG_STEP_TOKENS = 128
 ABORTED = 2
 SEQUENCE = 0
-GGML_LOG_LEVEL_ERROR = 4
-
-log: list[tuple[int, bytes]] = []
-"""What the library has said since the load began."""
-
-
-@api.llama_log_callback  # type: ignore[untyped-decorator]
-def _note(level: int, text: bytes, _: object) -> None:
-    log.append((level, text))
-
-
-api.llama_log_set(_note, ctypes.c_void_p(0))
-api.llama_backend_init()
-
-
-def build() -> str:
-    """The library and the processor features that it computes with."""
-    return f"{api.__version__} {api.llama_print_system_info().decode()}"
 
 
 class Llama:
-    def __init__(
-        self, path: Path, context: int, threads: int | None = None, *, dry_run: bool = False
-    ) -> None:
-        """A dry run reads the header and plans the buffers, but allocates nothing."""
-        log.clear()
-        self.on_gpu = bool(api.llama_supports_gpu_offload())
-        self.device = "gpu" if self.on_gpu else "cpu"
-        self.step_tokens = GPU_STEP_TOKENS if self.on_gpu else CPU_STEP_TOKENS
-        model = _load_weights(path, dry_run)
-        # Past the length that it was trained on, a model gives nonsense without complaint.
-        self.context_tokens = min(context, api.llama_model_n_ctx_train(model) or context)
-        self.vocabulary = Vocabulary(model)
-        self.weights_bytes = api.llama_model_size(model)
+    def __init__(self, weights: Weights, context: int, threads: int | None = None) -> None:
+        model = weights.pointer
+        self.weights, self.threads = weights, threads
+        self.step_tokens = STEP_TOKENS
+        self.depth = math.inf  # the layer after which a tapped pass stops
+        self.context_tokens = weights.usable_context(context)
+        self.vocabulary = weights.vocabulary
         self.window_tokens = api.llama_model_n_swa(model)
         # Cutting back a sliding window reports success, and then gives wrong answers.
         self.can_rewind = not (
@@ -66,32 +40,30 @@ class Llama:
             or api.llama_model_is_recurrent(model)
             or api.llama_model_is_hybrid(model)
         )
-        self.can_abandon = self.can_rewind and not self.on_gpu
+        self.can_abandon = self.can_rewind and not ON_GPU
         self._batch_tokens = LONG_STEP_TOKENS if self.can_abandon else self.step_tokens
-        self._context = self._open_context(model, path, threads)
-        self._memory = api.llama_get_memory(self._context)
+        self._open_context()
         if not self._memory or api.llama_model_has_encoder(model):
-            raise HotseatError(Fault.BAD_MODEL_FILE, f"{path} is not a model that generates text.")
+            message = f"{weights.path} is not a model that generates text or embeds it."
+            raise HotseatError(Fault.BAD_MODEL_FILE, message)
         self._batch = api.llama_batch_init(self._batch_tokens, 0, 1)
         for index in range(self._batch_tokens):
             self._batch.n_seq_id[index], self._batch.seq_id[index][0] = 1, SEQUENCE
 
-    def _open_context(
-        self, model: api.llama_model_p, path: Path, threads: int | None
-    ) -> api.llama_context_p:
+    def _context_params(self) -> api.llama_context_params:
         params = api.llama_context_default_params()
         params.n_ctx = self.context_tokens
         params.n_batch = params.n_ubatch = self._batch_tokens
-        params.n_seq_max = params.n_outputs_max = 1
-        params.n_threads = params.n_threads_batch = threads or _cores()
+        params.n_outputs_max = 1
         params.pooling_type = api.LLAMA_POOLING_TYPE_NONE
         params.swa_full = False
-        if not self.on_gpu:  # on a CPU it makes a result depend on where its prefill was split
+        if not ON_GPU:  # on a CPU it makes a result depend on where its prefill was split
             params.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        context = api.llama_init_from_model(model, params)
-        if not context:
-            raise _failure(f"cannot give {path} a context of {self.context_tokens} tokens")
-        return context
+        return params
+
+    def _open_context(self) -> None:
+        self._context = self.weights.open_context(self._context_params(), self.threads)
+        self._memory = api.llama_get_memory(self._context)
 
     def decode(self, tokens: Sequence[int], position: int, *, want_logits: bool) -> bool:
         """False if it was abandoned."""
@@ -170,29 +142,6 @@ class Llama:
             self._context, bytes(path), SEQUENCE, no_tokens, 0, ctypes.byref(count)
         )
         return read > 0 and api.llama_memory_seq_pos_max(self._memory, SEQUENCE) == length - 1
-
-
-def _load_weights(path: Path, dry_run: bool) -> api.llama_model_p:
-    params = api.llama_model_default_params()
-    params.n_gpu_layers = -1
-    if dry_run:
-        params.no_alloc, params.load_mode = True, api.LLAMA_LOAD_MODE_NONE
-    model = api.llama_model_load_from_file(bytes(path), params)
-    if not model:
-        raise _failure(f"cannot load {path}, which is damaged or not a GGUF model that it knows")
-    return model
-
-
-def _failure(what: str) -> HotseatError:
-    errors = (text for level, text in log if level == GGML_LOG_LEVEL_ERROR)
-    first = next(errors, b"no reason given").decode(errors="replace").strip()
-    return HotseatError(Fault.BAD_MODEL_FILE, f"llama.cpp {what} ({first}).")
-
-
-def _cores() -> int:
-    physical = psutil.cpu_count(logical=False) or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else physical
-    return min(physical, allowed)
 
 
 def log_softmax(logits: Logits) -> Logits:

@@ -9,10 +9,12 @@ from scheduler.engines.llamacpp.channel import Channel
 from scheduler.engines.llamacpp.messages import NO_CALL, Report
 from scheduler.engines.llamacpp.worker.calls import Caller
 from scheduler.engines.llamacpp.worker.checks import check_once
+from scheduler.engines.llamacpp.worker.embedder import Embedder
 from scheduler.engines.llamacpp.worker.header import inspect
 from scheduler.engines.llamacpp.worker.llama import Llama
 from scheduler.engines.llamacpp.worker.prefixes import Prefixes, Saved
 from scheduler.engines.llamacpp.worker.sequence import Sequence
+from scheduler.engines.llamacpp.worker.weights import Weights
 from scheduler.engines.protocol import Call, Done, Generate, Suspended
 from scheduler.errors import Fault, HotseatError
 
@@ -23,6 +25,7 @@ IDLE_TIDY_S = 10
 class Active:
     call: Call
     steps: Iterator[Report]
+    sequence: Sequence | None  # an embedding has none, and so is never paused
     pause_wanted: bool = False
 
 
@@ -43,48 +46,55 @@ def main() -> None:
 class Loop:
     def __init__(self, channel: Channel, command: messages.Open) -> None:
         self._channel = channel
-        llama = Llama(command.path, command.context, command.threads)
+        self._active: Active | None = None
+        self._paused: dict[int, tuple[Active, Saved]] = {}
+        self._caller: Caller | Embedder
+        weights = Weights(command.path)
+        if weights.embeds:
+            self._caller = Embedder(weights, command.context, command.threads)
+            channel.send(NO_CALL, messages.Opened(restores_match=True, check_s=0))
+            return
+        llama = Llama(weights, command.context, command.threads)
         checking_s = time.monotonic()
         verdict = check_once(llama, command.snapshots.path / f"{command.identity}.check")
         check_s = time.monotonic() - checking_s
-        self._prefixes = Prefixes(command.identity, command.snapshots, command.recent)
-        self._sequence = Sequence(llama, self._prefixes, verdict, channel.has_command)
-        self._caller = Caller(llama, self._sequence, self._prefixes)
-        self._active: Active | None = None
-        self._paused: dict[int, tuple[Active, Saved]] = {}
-        channel.send(NO_CALL, messages.Opened(llama.device, verdict.restores_match, check_s))
+        prefixes = Prefixes(command.identity, command.snapshots, command.recent)
+        self._caller = Caller(llama, Sequence(llama, prefixes, verdict, channel.has_command))
+        channel.send(NO_CALL, messages.Opened(verdict.restores_match, check_s))
 
     def run(self) -> None:
         while True:
-            if command := self._channel.receive(0 if self._active else IDLE_TIDY_S):
+            active = self._active
+            if command := self._channel.receive(0 if active else IDLE_TIDY_S):
                 self._obey(command)
-            elif self._active and self._active.pause_wanted and self._sequence.restores_exactly:
-                self._pause(self._active)
-            elif self._active:
-                self._step(self._active)
+            elif active is None:
+                self._caller.tidy()
+            elif active.pause_wanted and active.sequence and active.sequence.restores_exactly:
+                self._pause(active, active.sequence)
             else:
-                self._prefixes.drop_old_holds()
+                self._step(active)
 
     def _obey(self, command: messages.Command) -> None:
         active = self._active
         match command:
             case Call():
-                self._active = Active(command, self._caller.steps(command))
+                self._active = Active(command, *self._caller.begin(command))
             case messages.Pause(call_id) if active and active.call.id == call_id:
                 active.pause_wanted = True
             case messages.Resume(call_id):
                 self._active, saved = self._paused.pop(call_id)
-                self._sequence.restore(saved)
+                assert self._active.sequence
+                self._active.sequence.restore(saved)
             case messages.Stop(call_id) if active and active.call.id == call_id:
                 self._end(call_id, HotseatError(Fault.CANCELLED, "Cancelled."))
-                if not isinstance(active.call.work, Generate):
-                    self._sequence.hold(active.call.job)  # its client may well try again
+                if active.sequence and not isinstance(active.call.work, Generate):
+                    active.sequence.hold(active.call.job)  # its client may well try again
             case messages.Stop(call_id) if self._paused.pop(call_id, None):
                 self._channel.send(call_id, HotseatError(Fault.CANCELLED, "Cancelled."))
 
-    def _pause(self, active: Active) -> None:
+    def _pause(self, active: Active, sequence: Sequence) -> None:
         self._active, active.pause_wanted = None, False
-        self._paused[active.call.id] = active, self._sequence.save()
+        self._paused[active.call.id] = active, sequence.save()
         self._channel.send(active.call.id, Suspended())
 
     def _step(self, active: Active) -> None:

@@ -29,6 +29,7 @@ class Saved:
 
     tokens: list[int]
     reusable_tokens: int
+    depth: float
     state: "ctypes.Array[ctypes.c_uint8]"
 
 
@@ -40,6 +41,10 @@ class Prefixes:
         self.folder = folder
         self._recent = recent
         self._holds: dict[str, tuple[float, Saved]] = {}
+
+    def twin(self) -> "Prefixes":
+        """For another context: the same folder and recent prompts, and holds of its own."""
+        return Prefixes(self.identity, self.folder, self._recent)
 
     def note(self, seen: messages.Seen) -> None:
         messages.remember(self._recent, seen)
@@ -64,11 +69,11 @@ class Prefixes:
         if len(self._holds) > MOST_HOLDS:
             del self._holds[next(iter(self._holds))]
 
-    def held(self, tokens: list[int]) -> list[Saved]:
+    def held(self, tokens: list[int], depth: float) -> list[Saved]:
         """The holds that these tokens start with."""
         found = []
         for job, (_, saved) in list(self._holds.items()):
-            if tokens[: len(saved.tokens)] == saved.tokens:
+            if saved.depth >= depth and tokens[: len(saved.tokens)] == saved.tokens:
                 self.hold(job, saved)
                 found.append(saved)
         return found

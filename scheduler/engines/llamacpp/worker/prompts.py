@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -32,17 +32,18 @@ class Prompter:
         contents = ["".join(map(self._marked, message.segments)) for message in prompt.messages]
         text = self._render(prompt, contents) if prompt.templated else "".join(contents)
         pieces = text.split(BOUNDARY)
-        tokens = self._tokens("".join(pieces), prompt.templated)
+        tokens = self._tokens("".join(pieces), prompt.bos)
         # A token can span a boundary, so the prefix is what both tokenisations agree on.
         boundaries = [
-            common_length(tokens, self._tokens("".join(pieces[:count]), prompt.templated))
+            common_length(tokens, self._tokens("".join(pieces[:count]), prompt.bos))
             for count in range(1, len(pieces))
         ]
         # Some templates move the system prompt behind other messages, and then it does not count.
         first = prompt.messages[0]
         leads = first.role == "system" and BOUNDARY in contents[0]
         if leads and len(contents) > 2:
-            leads = self._render(Prompt(prompt.messages[:2]), contents[:2]).startswith(pieces[0])
+            opening = replace(prompt, messages=prompt.messages[:2])
+            leads = self._render(opening, contents[:2]).startswith(pieces[0])
         return Tokenized(tokens, boundaries, boundaries[0] if leads and boundaries else 0)
 
     def _marked(self, segment: Segment) -> str:
@@ -66,13 +67,13 @@ class Prompter:
                 return text
             text = defused
 
-    def _tokens(self, text: str, templated: bool) -> list[int]:
+    def _tokens(self, text: str, bos: bool) -> list[int]:
         vocabulary = self._vocabulary
         first, *others = text.split(SPLIT)
         tokens = list(vocabulary.tokenize(first))
         for part in others:
             tokens += vocabulary.continuation(part)
-        if templated and vocabulary.adds_bos and tokens[:1] != [vocabulary.bos]:
+        if bos and vocabulary.adds_bos and tokens[:1] != [vocabulary.bos]:
             tokens.insert(0, vocabulary.bos)
         return tokens
 
@@ -85,7 +86,7 @@ class Prompter:
             for message, content in zip(prompt.messages, contents, strict=True)
         ]
         try:
-            return self._formatter(messages=messages, enable_thinking=False).prompt  # type: ignore[arg-type]
+            return self._formatter(messages=messages, enable_thinking=prompt.think).prompt  # type: ignore[arg-type]
         except Exception as error:  # a template is a program, and can raise anything
             message = f"The model's chat template refused these messages: {str(error)!a}"
             raise HotseatError(Fault.INVALID_REQUEST, message) from None
@@ -98,6 +99,14 @@ class Prompter:
             eos_token=vocabulary.text(vocabulary.eos),
             bos_token=vocabulary.text(vocabulary.bos),
         )
+
+
+def too_long(tokens: int, context: int) -> HotseatError:
+    return HotseatError(
+        Fault.PROMPT_TOO_LONG,
+        f"The prompt has {tokens} tokens and the model's context holds {context}. "
+        "Nothing was cut: shorten it, or raise `context` if the model allows more.",
+    )
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:

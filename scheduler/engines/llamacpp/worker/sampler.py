@@ -9,6 +9,7 @@ import llama_cpp as api
 import numpy as np
 
 from scheduler.engines.llamacpp.worker.llama import Llama, Logits, log_softmax
+from scheduler.engines.llamacpp.worker.thoughts import Thoughts
 from scheduler.engines.protocol import Generate, Sampling, TokenOdds
 from scheduler.errors import Fault, HotseatError
 
@@ -27,17 +28,20 @@ class Sampler:
         for stage in stages:
             api.llama_sampler_chain_add(self._chain, stage)
 
-    def next(self) -> tuple[int, TokenOdds | None]:
+    def next(self, thoughts: Thoughts | None) -> tuple[int, TokenOdds | None]:
         """The odds are the model's own, before any sampling option or schema."""
         logits = self._llama.logits()
         if np.isnan(logits.max()):
             raise HotseatError(Fault.BAD_MODEL_FILE, "The model computed NaN. Is its file damaged?")
         scores = None if self._top_logprobs is None else log_softmax(logits)
-        if self._schema:
-            self._schema.mask(logits)
+        # A schema binds the answer, and not the thinking before it.
+        schema = None if thoughts and thoughts.is_thinking else self._schema
+        exempt = thoughts.may_open if thoughts else None
+        if schema:
+            schema.mask(logits, exempt)
         token = self._llama.sample(self._chain)
-        if self._schema:
-            self._schema.accept(token)
+        if schema and token != exempt:
+            schema.accept(token)
         return token, None if scores is None else self._odds(token, scores)
 
     def close(self) -> None:

@@ -34,10 +34,13 @@ class SchemaGuide:
         self._matcher = LLMatcher(_tokenizer(vocabulary), grammar, log_level=0)
         self._check()
 
-    def mask(self, logits: Logits) -> None:
+    def mask(self, logits: Logits, exempt: int | None) -> None:
         allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)
         self._check()
-        logits[allowed[: len(logits)] == 0] = -np.inf
+        barred = allowed[: len(logits)] == 0
+        if exempt is not None:
+            barred[exempt] = False
+        logits[barred] = -np.inf
 
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)

@@ -1,5 +1,6 @@
 """The live sequence: brings it to a prompt's end with as little computing as is safe."""
 
+import math
 from bisect import bisect_right
 from collections import abc
 from contextlib import nullcontext
@@ -31,24 +32,37 @@ class Sequence:
     ) -> None:
         self._interrupted = interrupted
         self._llama = llama
-        self._prefixes = prefixes
+        self.prefixes = prefixes
         self._verdict = verdict
+        self._restores = verdict.restores_match
         self._tokens: list[int] = []
         self._reusable_tokens = 0  # computed just as a cold run of a longer prompt would have
+        self._depth = math.inf  # the layers that all of its tokens have been through
         self.restores_exactly = verdict.restores_match  # were it saved at this point
 
-    def prefill(self, prompt: Tokenized, call: Call) -> abc.Iterator[tuple[int, int]]:
-        """Yields the tokens reused and evaluated after each step. The last leaves logits."""
-        tokens, prefixes = prompt.tokens, self._prefixes
+    def twin(self, llama: Llama) -> "Sequence":
+        return Sequence(llama, self.prefixes.twin(), self._verdict, self._interrupted)
+
+    def prefill(
+        self, prompt: Tokenized, call: Call, depth: float = math.inf
+    ) -> abc.Iterator[tuple[int, int]]:
+        """Yields the tokens reused and evaluated after each step. The last leaves logits.
+
+        `depth` is the number of layers that the caller needs.
+        """
+        tokens, prefixes = prompt.tokens, self.prefixes
         cuts = self._cuts(prompt)
-        start, on_disk = self._reuse(tokens, cuts)
+        snapshot = self._longest_snapshot(tokens, cuts)
+        worthy, on_disk = [], snapshot.length if snapshot else 0
+        for length in prefixes.recurring(prompt, call.job, on_disk) if self._restores else ():
+            if is_worth_writing(length := _last_cut(cuts, length), on_disk):
+                worthy.append(on_disk := length)
+        if worthy:  # a snapshot holds every layer, so this once the pass is a whole one
+            depth = math.inf
+        start = self._reuse(tokens, cuts, snapshot, depth)
         # Reuse may have run a few tokens past a prefix that is worth keeping.
-        to_write, slack = [], LEAST_GAIN_TOKENS if self._llama.can_rewind else 0
-        if self._verdict.restores_match:
-            for length in prefixes.recurring(prompt, call.job, on_disk):
-                length = _last_cut(cuts, length)
-                if length >= start - slack and is_worth_writing(length, on_disk):
-                    to_write.append(on_disk := length)
+        slack = LEAST_GAIN_TOKENS if self._llama.can_rewind else 0
+        to_write = [length for length in worthy if length >= start - slack]
         if to_write and to_write[0] < start:
             self._cut_back(start := to_write[0])
         to_hold = prompt.boundaries[-1:] if call.more_follow else []
@@ -60,11 +74,12 @@ class Sequence:
         for end in sorted(end for end in ends if end >= start):
             while len(self._tokens) < end:
                 # After one interruption the steps are short, so that many cannot undo its progress.
+                self._llama.depth, self._depth = depth, min(self._depth, depth)
                 long_steps = self._step(tokens, end, long=long_steps)
                 yield start, len(self._tokens) - start
             if end in to_write:
                 self._write()
-            if end in to_hold and not any(len(s.tokens) == end for s in prefixes.held(tokens)):
+            if end in to_hold and all(len(s.tokens) != end for s in prefixes.held(tokens, depth)):
                 self.hold(call.job)
 
     def append(self, token: int) -> None:
@@ -75,21 +90,27 @@ class Sequence:
         self._settle(compact=len(self._tokens) % COMPACT_EVERY_TOKENS == 0)
 
     def save(self) -> Saved:
-        return Saved(list(self._tokens), self._reusable_tokens, self._llama.copy_state())
+        return Saved(
+            list(self._tokens), self._reusable_tokens, self._depth, self._llama.copy_state()
+        )
 
     def restore(self, saved: Saved) -> None:
         self._llama.set_state(saved.state)
         self._tokens, self._reusable_tokens = list(saved.tokens), saved.reusable_tokens
+        self._depth = saved.depth
+
+    def clear(self) -> None:
+        self._cut_back(0)
 
     def hold(self, job: str) -> None:
-        if self._verdict.restores_match and 0 < len(self._tokens) == self._reusable_tokens:
-            self._prefixes.hold(job, self.save())
+        if self._restores and 0 < len(self._tokens) == self._reusable_tokens:
+            self.prefixes.hold(job, self.save())
 
     def _settle(self, *, compact: bool) -> None:
         """A restore moves a sliding window's cells, and sums then round differently: by up to 0.2
         in a log-probability. So every run moves them, at each point where one might be restored.
         """
-        if not self._verdict.restores_match:
+        if not self._restores:
             return
         slid = 0 < self._llama.window_tokens < len(self._tokens)
         if slid and compact:
@@ -121,40 +142,43 @@ class Sequence:
         self._settle(compact=end < len(tokens))
         return long
 
-    def _reuse(self, tokens: list[int], cuts: abc.Sequence[int]) -> tuple[int, int]:
-        """Leaves the best known prefix live. Returns its length, and the longest on disk."""
+    def _reuse(
+        self, tokens: list[int], cuts: abc.Sequence[int], snapshot: Snapshot | None, depth: float
+    ) -> int:
+        """Leaves the best known prefix live, and returns its length."""
         live = _last_cut(cuts, min(common_length(self._tokens, tokens), self._reusable_tokens))
-        if live < len(self._tokens) and not self._llama.can_rewind:
+        if self._depth < depth or (live < len(self._tokens) and not self._llama.can_rewind):
             live = 0
-        holds = [saved for saved in self._prefixes.held(tokens) if len(saved.tokens) in cuts]
+        holds = [saved for saved in self.prefixes.held(tokens, depth) if len(saved.tokens) in cuts]
         held = max(holds, key=lambda saved: len(saved.tokens), default=None)
         in_memory = max(live, len(held.tokens) if held else 0)
-        snapshot = self._longest_snapshot(tokens, cuts)
         if snapshot and snapshot.length > in_memory + RESTORE_COSTS_TOKENS:
             if self._restore_file(snapshot, tokens):
-                return snapshot.length, snapshot.length
-            return self._reuse(tokens, [cut for cut in cuts if cut != snapshot.length])
+                return snapshot.length
+            cuts = [cut for cut in cuts if cut != snapshot.length]
+            return self._reuse(tokens, cuts, self._longest_snapshot(tokens, cuts), depth)
         if held and in_memory > live:
             self.restore(held)
         else:
             self._cut_back(live)
-        return in_memory, snapshot.length if snapshot else 0
+        return in_memory
 
     def _cut_back(self, length: int) -> None:
         if not length:
             self._llama.clear()
+            self._depth = math.inf
         elif length < len(self._tokens):
             self._llama.rewind(length)
         self._tokens, self._reusable_tokens = self._tokens[:length], length
 
     def _longest_snapshot(self, tokens: list[int], cuts: abc.Sequence[int]) -> Snapshot | None:
-        if not self._verdict.restores_match:
+        if not self._restores:
             return None
-        return self._prefixes.folder.longest(self._prefixes.identity, tokens, cuts.__contains__)
+        return self.prefixes.folder.longest(self.prefixes.identity, tokens, cuts.__contains__)
 
     def _restore_file(self, snapshot: Snapshot, tokens: list[int]) -> bool:
         if snapshot.is_intact():
-            self._tokens, self._reusable_tokens = [], 0
+            self.clear()
             if self._llama.load_file(snapshot.path, snapshot.length):
                 self._tokens, self._reusable_tokens = tokens[: snapshot.length], snapshot.length
                 snapshot.mark_used()
@@ -163,7 +187,8 @@ class Sequence:
         return False
 
     def _write(self) -> None:
-        prefixes, llama = self._prefixes, self._llama
+        assert self._depth == math.inf
+        prefixes, llama = self.prefixes, self._llama
         size_bytes = llama.state_bytes() + 64  # the file adds a short header
         prefixes.folder.write(prefixes.identity, self._tokens, size_bytes, llama.save_file)
 

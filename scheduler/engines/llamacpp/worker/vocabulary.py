@@ -37,11 +37,17 @@ class Vocabulary:
     def ends_generation(self, token: int) -> bool:
         return api.llama_vocab_is_eog(self.pointer, token)
 
-    def _tokenize(self, text: str) -> list[int]:
-        """Control tokens in the text are read as such."""
+    def framed(self, text: str) -> list[int]:
+        """Plain text, between the model's own start and end marks."""
+        return self._tokenize(text, framed=True)
+
+    def _tokenize(self, text: str, framed: bool = False) -> list[int]:
+        """Control tokens in the text are read as such, unless it is framed."""
         data = text.encode()
-        tokens = (api.llama_token * (2 * len(data) + 2))()
-        count = api.llama_tokenize(self.pointer, data, len(data), tokens, len(tokens), False, True)
+        tokens = (api.llama_token * (2 * len(data) + 4))()
+        count = api.llama_tokenize(
+            self.pointer, data, len(data), tokens, len(tokens), framed, not framed
+        )
         return tokens[:count]
 
     def _single_token(self, text: str) -> int | None:

@@ -1,0 +1,61 @@
+"""An embedding model: each text is one step."""
+
+import time
+from collections.abc import Iterator
+
+import llama_cpp as api
+import numpy as np
+
+from scheduler.core.tasks import Usage
+from scheduler.engines.llamacpp.messages import Report
+from scheduler.engines.llamacpp.worker.prompts import too_long
+from scheduler.engines.llamacpp.worker.weights import Weights, log
+from scheduler.engines.protocol import Call, Done, Embed, Step, Vectors
+
+
+class Embedder:
+    def __init__(self, weights: Weights, context: int, threads: int | None = None) -> None:
+        self._weights = weights
+        self._context_tokens = weights.usable_context(context)
+        params = api.llama_context_default_params()
+        params.n_ctx = params.n_batch = params.n_ubatch = self._context_tokens
+        params.embeddings = True
+        self._context = weights.open_context(params, threads)
+
+    def begin(self, call: Call) -> tuple[Iterator[Report], None]:
+        assert isinstance(call.work, Embed)
+        return self._steps(call.work), None
+
+    def tidy(self) -> None:
+        """It holds nothing between calls."""
+
+    def _steps(self, work: Embed) -> Iterator[Report]:
+        texts = [self._tokens(text, work.truncate) for text in work.prompt.texts()]
+        vectors, usage = [], Usage()
+        for tokens in texts:
+            began_s = time.monotonic()
+            vector = self._embed(tokens)[: work.dimensions]
+            vectors.append((vector / (np.linalg.norm(vector) or 1)).tolist())
+            usage += Usage(len(tokens), prefill_s=time.monotonic() - began_s)
+            yield Step(usage)
+        yield Done(Vectors(vectors))
+
+    def _tokens(self, text: str, truncate: bool) -> list[int]:
+        tokens, most = self._weights.vocabulary.framed(text), self._context_tokens
+        if len(tokens) <= most:
+            return tokens
+        if not truncate:
+            raise too_long(len(tokens), most)
+        return tokens[: most - 1] + tokens[-1:]  # the last is usually the model's end mark
+
+    def _embed(self, tokens: list[int]) -> np.typing.NDArray[np.float32]:
+        width = api.llama_model_n_embd_out(self._weights.pointer)
+        if not tokens:
+            return np.zeros(width, np.float32)
+        if memory := api.llama_get_memory(self._context):
+            api.llama_memory_clear(memory, False)
+        packed = (api.llama_token * len(tokens))(*tokens)
+        if code := api.llama_decode(self._context, api.llama_batch_get_one(packed, len(tokens))):
+            raise RuntimeError(f"llama_decode returned {code}")
+        log.clear()
+        return np.ctypeslib.as_array(api.llama_get_embeddings_seq(self._context, 0), (width,))

@@ -1,0 +1,1 @@
+"""Models in an Ollama on this machine, which other programs may use too."""

@@ -1,0 +1,54 @@
+"""Keeps a caller's text from being read as control tokens, which Ollama does to any prompt.
+
+A vocabulary is tens of megabytes of JSON, so a child process reads it.
+"""
+
+import asyncio
+import json
+import re
+import sys
+from collections.abc import Collection
+
+from scheduler.engines.ollama.server import Server
+
+CANDIDATE = re.compile(r"[<\[][^\s<>\[\]]{1,60}[>\]]")
+BREAK = "\u200b"  # a space of no width
+UNKNOWN, CONTROL, ADDED = 2, 3, 4
+# Added tokens are also ordinary words, such as HTML tags.
+STRUCTURAL = re.compile(r"[|\uff5c]|think|turn|tool")
+
+
+def defused(text: str, control: Collection[str]) -> str:
+    def split(found: re.Match[str]) -> str:
+        return found[0][0] + BREAK + found[0][1:] if found[0] in control else found[0]
+
+    return CANDIDATE.sub(split, text)
+
+
+async def control_tokens(server: Server, model: str) -> frozenset[str]:
+    child = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-m", __name__, server.url, model),
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.DEVNULL,
+        close_fds=False,
+    )
+    output, _ = await child.communicate()
+    if child.returncode:
+        raise server.away(f"it did not give the vocabulary of {model}")
+    return frozenset(json.loads(output))
+
+
+async def _main(url: str, model: str) -> None:
+    shown = await Server(url).ask("/api/show", {"model": model, "verbose": True}, timeout_s=60)
+    facts = shown.get("model_info") or {}
+    texts, kinds = (facts.get(f"tokenizer.ggml.{key}") or () for key in ("tokens", "token_type"))
+    control = [
+        text
+        for text, kind in zip(texts, kinds, strict=False)
+        if kind in (UNKNOWN, CONTROL) or (kind == ADDED and STRUCTURAL.search(text))
+    ]
+    json.dump(control, sys.stdout)
+
+
+if __name__ == "__main__":
+    asyncio.run(_main(*sys.argv[1:]))

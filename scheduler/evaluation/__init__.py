@@ -1,0 +1,1 @@
+"""Compares ways of answering a question, and fits lessons. A client of the daemon."""

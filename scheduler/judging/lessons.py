@@ -1,0 +1,79 @@
+"""What `hotseat teach` found out about a question."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from scheduler.judging.answers import Answer
+from scheduler.judging.questions import Question, Strict
+from scheduler.judging.reads import Head, softmax
+
+NAME = r"^[a-z0-9][a-z0-9._-]{0,63}$"  # also a file's name, on systems that ignore case
+LEAST_PROBABILITY = 1e-12
+
+
+class Calibration(Strict):
+    """Maps a model's probabilities onto the lesson's scale."""
+
+    slope: float
+    offsets: tuple[float, ...]
+
+    def apply(self, probabilities: Sequence[float]) -> tuple[float, ...]:
+        scores = (math.log(max(share, LEAST_PROBABILITY)) for share in probabilities)
+        pairs = zip(scores, self.offsets, strict=True)
+        return tuple(softmax([self.slope * score + offset for score, offset in pairs]))
+
+
+class Fitted(Strict):
+    """A lesson's part for one model. It holds only for these weights and this prompt."""
+
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    model: str
+    fingerprint: str
+    prompt_digest: str
+    calibration: Calibration
+    head: Head | None = None
+
+    def calibrated(self, answer: Answer) -> Answer:
+        slack = {
+            option: times ** abs(self.calibration.slope) for option, times in answer.slack.items()
+        }
+        return replace(
+            answer, probabilities=self.calibration.apply(answer.probabilities), slack=slack
+        )
+
+
+class Taught(Strict):
+    version: Literal[1]
+    name: str = Field(pattern=NAME)
+    taught_at_s: float
+    question: Annotated[Question, Field(discriminator="type")]
+    is_family: bool  # its rows had their own instructions, so only a request that names it uses it
+    threshold: float | None = Field(ge=0, le=1)
+    at_least: int | None = Field(ge=0)
+    close_log_odds: float = Field(ge=0)
+    asks_judge: bool
+    judge_is_no_worse: bool
+    generator: Fitted
+    judge: Fitted | None
+    rows: tuple[str, ...]  # a short hash of each, so that `eval` can tell them from held-out ones
+
+    @model_validator(mode="after")
+    def _fits_its_question(self) -> Self:
+        count = len(self.question.options())
+        for fitted in filter(None, (self.generator, self.judge)):
+            sizes = {len(part.offsets) for part in (fitted.calibration, fitted.head) if part}
+            if sizes != {count}:
+                raise ValueError(f"the part for {fitted.model} is not for {count} options")
+        if (self.at_least or 0) >= count:
+            raise ValueError(f"at_least is past the last of {count} levels")
+        return self
+
+    def covers(self, question: Question) -> bool:
+        """Whether its numbers mean anything for this question, whatever the wording."""
+        ours, theirs = ([name for name, _ in one.options()] for one in (self.question, question))
+        return question.type == self.question.type and ours == theirs

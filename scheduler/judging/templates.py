@@ -1,0 +1,118 @@
+"""A format's Jinja templates. What a template spells out is frame; what it prints stays text."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any
+
+import jinja2
+from jinja2 import meta
+from jinja2.runtime import Context
+
+from scheduler.errors import Fault, HotseatError
+from scheduler.judging.prompt import Segment
+from scheduler.judging.questions import Content
+
+NAMES = ("state", "type", "instructions", "instruction", "options")
+# Stands for a printed value, so that a long state is shared by its questions and never copied.
+# Lone surrogates cannot occur in valid Unicode text.
+PRINTED = re.compile("\ud802(\\d+)\ud803")
+
+
+@dataclass(frozen=True)
+class State:
+    """What is being judged. Its text is made once, however many questions are asked of it."""
+
+    content: Content
+
+    @cached_property
+    def text(self) -> str:
+        return as_text(self.content)
+
+    @cached_property
+    def json(self) -> str:
+        return _json(self.content)
+
+
+def _json(content: Content) -> str:
+    return json.dumps(content, ensure_ascii=False)
+
+
+def as_text(content: Content) -> str:
+    return content if isinstance(content, str) else _json(content)
+
+
+@jinja2.pass_context
+def _json_filter(context: Context, value: Content) -> str:
+    state: State = context["_state"]
+    return state.json if value is state.content else _json(_defined(value))
+
+
+@jinja2.pass_context
+def _print(context: Context, value: Content) -> str:
+    state, printed = context["_state"], context["_printed"]
+    if isinstance(value, str) and value is not state.content and PRINTED.search(value):
+        return value  # a macro's output, whose values are already set aside
+    printed.append(state.text if value is state.content else as_text(_defined(value)))
+    return f"\ud802{len(printed) - 1}\ud803"
+
+
+def _defined(value: Content) -> Content:
+    return str(value) if isinstance(value, jinja2.Undefined) else value  # which raises
+
+
+ENVIRONMENT = jinja2.Environment(
+    undefined=jinja2.StrictUndefined, finalize=_print, keep_trailing_newline=True
+)
+ENVIRONMENT.filters["json"] = _json_filter
+_compiled = cache(ENVIRONMENT.from_string)
+
+
+def checked(source: str) -> str:
+    try:
+        used = meta.find_undeclared_variables(ENVIRONMENT.parse(source))
+    except jinja2.TemplateSyntaxError as error:
+        raise ValueError(f"line {error.lineno} of the template: {error.message}") from None
+    if unknown := used - {*NAMES, *ENVIRONMENT.globals}:
+        raise ValueError(f"the template uses {unknown.pop()!r}; it may use {', '.join(NAMES)}")
+    return source
+
+
+def render(
+    source: str, state: State, values: Mapping[str, Any], *, is_system: bool = False
+) -> tuple[Segment, ...]:
+    printed: list[str] = []
+    try:
+        text = _compiled(source).render(values, state=state.content, _state=state, _printed=printed)
+    except Exception as error:  # a template is a program, and can raise anything
+        message = f"The prompt format does not fit this state or question: {error}."
+        raise HotseatError(Fault.INVALID_REQUEST, message) from None
+    segments: list[Segment] = []
+    for index, part in enumerate(PRINTED.split(text)):
+        is_frame = index % 2 == 0
+        if not (piece := part if is_frame else printed[int(part)]):
+            continue
+        if segments and segments[-1].frame == is_frame:  # two values could spell a control token
+            piece = segments.pop().text + piece
+        segments.append(Segment(piece, frame=is_frame))
+    if (shared := _end_of_system(segments) if is_system else _end_of(state, segments)) is not None:
+        segments[shared] = replace(segments[shared], recurs=True)
+    return tuple(segments)
+
+
+def _end_of_system(segments: list[Segment]) -> int | None:
+    """A system prompt may go to disk at once, so one that holds a caller's text is not marked."""
+    return 0 if len(segments) == 1 and segments[0].frame else None
+
+
+def _end_of(state: State, segments: list[Segment]) -> int | None:
+    """The last segment that all questions about this state share."""
+    fields = state.content.values() if isinstance(state.content, dict) else ()
+    own = {id(text) for text in (*vars(state).values(), *fields)}
+    places = [index for index, segment in enumerate(segments) if id(segment.text) in own]
+    if not places:
+        return None
+    following = segments[places[-1] + 1 :][:1]
+    return places[-1] + any(segment.text.strip() for segment in following)

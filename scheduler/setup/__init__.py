@@ -1,0 +1,1 @@
+"""Writing first settings, and checking a set-up. Runs in the command's process."""

@@ -1,0 +1,150 @@
+"""Fits a ready profile to this machine and to the Ollama that runs on it."""
+
+import asyncio
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from scheduler.engines.ollama import details
+from scheduler.engines.ollama.inventory import Inventory
+from scheduler.engines.ollama.server import Server
+from scheduler.errors import Fault, HotseatError
+from scheduler.memory.sensor import Sensor
+from scheduler.settings import OllamaSettings, ollama_name
+from scheduler.units import GIB, size
+
+FIRST_PORT = 11435
+LARGEST_SHARE_OF_MEMORY = 0.6
+# Machines report a little less than what they were sold with.
+SIXTEEN_GB_BYTES = 14 * GIB
+EIGHT_GB_BYTES = 7 * GIB
+
+
+@dataclass(frozen=True)
+class FoundOllama:
+    url: str
+    version: str
+    generators: dict[str, int]  # each one's size: those that are loaded first, then the newest
+
+
+@dataclass
+class Draft:
+    profile: str
+    text: str = ""
+    notes: list[str] = field(default_factory=list)
+
+
+def draft(profile: str | None, generator: str | None, judge: str | None, url: str | None) -> Draft:
+    total_bytes = Sensor().sample({}, 0).levels.total_bytes
+    ollama = asyncio.run(_find_ollama(url))
+    result = Draft(profile or _profile_for(total_bytes, bool(ollama and ollama.generators)))
+    result.notes.append(f"The machine has {size(total_bytes)}. The profile is {result.profile}.")
+    document: Any = tomlkit.parse(
+        (files("scheduler") / "profiles" / result.profile / "config.toml").read_text("utf-8")
+    )
+    own = document["models"]["generator"]
+    if generator and _is_source(generator):
+        _use_file(own, generator)
+    elif ollama and (generator or profile != "m1-16gb-llamacpp"):
+        if name := generator or _best_generator(ollama, own.get("name"), total_bytes):
+            _use_ollama(own, name)
+            result.notes.append(f"The generator is {name}, in Ollama.")
+    elif generator:
+        raise HotseatError(Fault.ENGINE_AWAY, f"No Ollama answers, so {generator} cannot be used.")
+    if judge:
+        document["judge"] = "judge"
+        document["models"]["judge"] = tomlkit.table()
+        _use_file(document["models"]["judge"], judge)
+    if ollama:
+        result.notes += _open_the_port(document, ollama)
+    if own.get("engine") and not (ollama and ollama_name(own["name"]) in ollama.generators):
+        result.notes.append(f"With Ollama running, fetch the generator: ollama pull {own['name']}")
+    if any(model.get("source", "").startswith("hf:") for model in document["models"].values()):
+        result.notes.append("Models from Hugging Face are downloaded when the daemon first starts.")
+    result.text = tomlkit.dumps(document)
+    return result
+
+
+def _profile_for(total_bytes: int, has_ollama: bool) -> str:
+    if total_bytes >= SIXTEEN_GB_BYTES:
+        return "m1-16gb" if has_ollama else "m1-16gb-llamacpp"
+    return "8gb" if total_bytes >= EIGHT_GB_BYTES else "no-judge"
+
+
+def _best_generator(ollama: FoundOllama, profiles_own: str | None, total_bytes: int) -> str | None:
+    if profiles_own in ollama.generators:
+        return profiles_own
+    most_bytes = LARGEST_SHARE_OF_MEMORY * total_bytes
+    return next((name for name, need in ollama.generators.items() if need <= most_bytes), None)
+
+
+def _is_source(model: str) -> bool:
+    is_in_ollama = model.lower().startswith(("hf.co/", "huggingface.co/"))
+    return not is_in_ollama and (model.startswith("hf:") or model.lower().endswith(".gguf"))
+
+
+def _use_file(table: Any, source: str) -> None:
+    path = Path(source).expanduser().absolute()
+    if not source.startswith("hf:") and not path.is_file():
+        raise HotseatError(Fault.BAD_MODEL_FILE, f"There is no file {path}.")
+    for key in ("engine", "name", "source"):
+        table.pop(key, None)
+    table["source"] = source if source.startswith("hf:") else str(path)
+    for format in ("jevk5-2b", "jevk5", "qwen3-reranker"):
+        if format in path.name.lower():
+            table.setdefault("prompt", format)
+
+
+def _use_ollama(table: Any, name: str) -> None:
+    table.pop("source", None)
+    table.update(engine="ollama", name=name)
+
+
+def _open_the_port(document: Any, ollama: FoundOllama) -> Iterator[str]:
+    listen = f"127.0.0.1:{_free_port()}"
+    document["listen"] = tomlkit.item(listen).comment("every user of this machine can reach it")
+    document["ollama"] = {"url": ollama.url}
+    yield (
+        f"Found Ollama {ollama.version} at {ollama.url}, so the loopback port is on: point your "
+        f"agent at http://{listen}. Every user of this machine can reach that port."
+    )
+
+
+def _free_port() -> int:
+    for port in range(FIRST_PORT, FIRST_PORT + 100):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+    return FIRST_PORT
+
+
+async def _find_ollama(given: str | None) -> FoundOllama | None:
+    """OLLAMA_HOST is also what Ollama listens on, so it may name every interface."""
+    named = given or os.environ.get("OLLAMA_HOST", "").replace("0.0.0.0", "127.0.0.1")
+    try:
+        url = (OllamaSettings(url=named) if named else OllamaSettings()).url
+    except ValueError:
+        message = f"Ollama at {named} is not on this machine. Give its address with --ollama."
+        raise HotseatError(Fault.BAD_SETTINGS, message) from None
+    inventory = Inventory(server := Server(url), Sensor())
+    try:
+        tags = await inventory.ready()
+        generators = {
+            name: tags[name]["size"]
+            for name in sorted(tags, key=lambda name: name not in inventory.loaded)
+            if not details.is_cloud(name, tags[name])
+            and not details.embeds(await server.ask("/api/show", {"model": name}))
+        }
+    except HotseatError as error:
+        if given or error.fault is not Fault.ENGINE_AWAY:
+            raise
+        return None
+    finally:
+        await server.close()
+    return FoundOllama(url, str(inventory.version), generators)

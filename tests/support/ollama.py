@@ -1,0 +1,118 @@
+"""A real Ollama of our own, on a free port, with the stand-in models."""
+
+import hashlib
+import os
+import socket
+import subprocess
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import psutil
+from huggingface_hub import snapshot_download
+
+from tests.support.daemons import until
+
+THREADS = min(psutil.cpu_count(logical=False), len(psutil.Process().cpu_affinity()))
+# As the stand-ins' own template renders, so that both engines see the same tokens.
+TEMPLATE = (
+    '{{ if ne (index .Messages 0).Role "system" }}<|im_start|>system\n'
+    "You are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n{{ end }}"
+    "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
+    "<|im_start|>assistant\n"
+)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def end_family(process):
+    children = psutil.Process(process.pid).children(recursive=True)
+    process.terminate()
+    process.wait()
+    for child in psutil.wait_procs(children, timeout=5)[1]:
+        child.kill()
+
+
+def answers(http, path):
+    with suppress(httpx.TransportError):
+        return http.get(path)
+    return None
+
+
+class Ollama:
+    def __init__(self, program, folder, **variables):
+        self.program, self.log, self.process = program, folder / "ollama.log", None
+        self.url = f"http://127.0.0.1:{free_port()}"
+        self.http = httpx.Client(base_url=self.url, timeout=600, trust_env=False)
+        self.variables = variables | {
+            "HOME": str(folder),
+            "OLLAMA_HOST": self.url,
+            "OLLAMA_MODELS": str(folder / "models"),
+            "OLLAMA_NO_CLOUD": "1",
+        }
+
+    def start(self):
+        with self.log.open("a") as log:
+            self.process = subprocess.Popen(
+                [self.program, "serve"], env=os.environ | self.variables, stdout=log, stderr=log
+            )
+        until(lambda: answers(self.http, "/api/version"))
+
+    def stop(self):
+        if self.process.poll() is None:
+            end_family(self.process)
+
+    def post(self, path, **body):
+        return self.http.post(path, json={"stream": False} | body).raise_for_status().json()
+
+    def create(self, name, files, **fields):
+        digests = {}
+        for file, path in files.items():
+            data = path.read_bytes()
+            digests[file] = f"sha256:{hashlib.sha256(data).hexdigest()}"
+            self.http.post(f"/api/blobs/{digests[file]}", content=data).raise_for_status()
+        parameters = {"num_thread": THREADS} | fields.pop("parameters", {})
+        self.post("/api/create", model=name, files=digests, parameters=parameters, **fields)
+
+    def add(self, name, gguf, **fields):
+        self.create(name, {"model.gguf": gguf}, **{"template": TEMPLATE} | fields)
+
+    def add_embedder(self, name):
+        wanted = ["*.json", "model.safetensors"]
+        root = Path(
+            snapshot_download("sentence-transformers/all-MiniLM-L6-v2", allow_patterns=wanted)
+        )
+        paths = (path for pattern in wanted for path in root.rglob(pattern))
+        self.create(name, {str(path.relative_to(root)): path for path in paths})
+
+    def loaded(self):
+        return sorted(model["name"] for model in self.http.get("/api/ps").json()["models"])
+
+    def runners(self):
+        """Those that hold a model."""
+        children = psutil.Process(self.process.pid).children()
+        with suppress(psutil.Error):
+            return [child for child in children if "--model" in child.cmdline()]
+        return self.runners()
+
+    def loads(self):
+        return self.log.read_text().count("llama runner started")
+
+    def empty(self):
+        for name in self.loaded():
+            self.post("/api/generate", model=name, keep_alive=0)
+        until(lambda: not self.loaded() and not self.runners())
+
+
+@contextmanager
+def serving(program, folder, **variables):
+    ollama = Ollama(program, folder, **variables)
+    try:
+        ollama.start()
+        yield ollama
+    finally:
+        ollama.stop()
+        ollama.http.close()
