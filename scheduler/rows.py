@@ -1,11 +1,11 @@
-"""Reads a user's file of rows: JSON Lines, or a table as a spreadsheet saves it."""
+"""A user's file of rows: JSON Lines, or a table as a spreadsheet saves it."""
 
 import csv
 import io
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ SEPARATORS = ",\t;|"
 MOST_LINES_ABOVE_HEADER = 50
 MOST_FILE_BYTES = 512 * MIB
 NEXT_JSON_ROW = re.compile(r"[^\s,\[\]]")
+QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 Line = tuple[int, list[str]]
 
 
@@ -25,13 +27,21 @@ class Row:
     line: int
     values: dict[str, Any]  # by column, in the form that `column_key` gives
 
+    def content(self, column: str) -> Any:
+        """As a state or instructions: a number or a truth value becomes its text."""
+        value = self.values.get(column_key(column))
+        return value if isinstance(value, str | dict | list | None) else json.dumps(value)
+
 
 def column_key(name: str) -> str:
     return " ".join(name.replace("_", " ").split()).casefold()
 
 
-def read_rows(path: Path, required: str) -> list[Row]:
-    """Every row has a value in the required column, which also shows where the header is."""
+def read_rows(path: Path, required: str, names: Sequence[str] = ()) -> list[Row]:
+    """Every row has a value in the required column, which also shows where the header is.
+
+    `names` are the columns of a table that has no header.
+    """
     try:
         if path.stat().st_size > MOST_FILE_BYTES:
             raise ValueError(f"it is over {size(MOST_FILE_BYTES)}; split it")
@@ -39,7 +49,7 @@ def read_rows(path: Path, required: str) -> list[Row]:
         if "\0" in text:
             raise UnicodeError
         is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip()[:1] == "{"
-        rows = list(_json_rows(text) if is_json else _table_rows(text, column_key(required)))
+        rows = list(_json_rows(text) if is_json else _table_rows(text, column_key(required), names))
         for row in rows:
             if row.values.get(column_key(required)) in (None, ""):
                 raise ValueError(f"line {row.line} has no {required!r}")
@@ -50,6 +60,23 @@ def read_rows(path: Path, required: str) -> list[Row]:
     except (OSError, ValueError) as error:
         raise _bad(path, str(error)) from None
     return rows
+
+
+def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    """As CSV that only its owner can read, and in which no text is taken for a formula."""
+
+    def cell(value: Any) -> Any:
+        text = json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
+        is_formula = isinstance(text, str) and text.lstrip(" ").startswith(FORMULA_STARTS)
+        return f"'{text}" if is_formula else text
+
+    try:
+        path.touch(mode=0o600)
+        with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            writer.writerows([rows[0], *(map(cell, row.values()) for row in rows)])
+    except OSError as error:
+        raise HotseatError(Fault.STORAGE, f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _bad(path: Path, reason: str) -> HotseatError:
@@ -77,18 +104,26 @@ def _row(line: int, cells: Iterable[tuple[str, Any]]) -> Row:
     )
 
 
-def _table_rows(text: str, required: str) -> Iterator[Row]:
+def _table_rows(text: str, required: str, given: Sequence[str]) -> Iterator[Row]:
     csv.field_size_limit(MOST_FILE_BYTES)
-    headers = {mark: found for mark in SEPARATORS if (found := _header(text, mark, required))}
-    if not headers:
-        raise ValueError(f"no header names a column {required!r}; choose one with --state-column")
-    # With a single column any separator fits, and the one that splits no row is right.
-    separator = max(headers, key=lambda mark: (len(headers[mark][1]), -text.count(mark)))
-    header_line, names = headers[separator]
+    if given:
+        header_line, names = 0, list(map(column_key, given))
+        separator = _likeliest_separator(text, len(names))
+    else:
+        found = {mark: header for mark in SEPARATORS if (header := _header(text, mark, required))}
+        if not found:
+            raise ValueError(
+                f"no header names a column {required!r}; choose one with --state-column, or with "
+                "--columns name those of a file that has no header"
+            )
+        # With a single column any separator fits, and the one that splits no row is right.
+        separator = max(found, key=lambda mark: (len(found[mark][1]), -text.count(mark)))
+        header_line, names = found[separator]
     if twice := {name for name in names if name and names.count(name) > 1}:
         raise ValueError(f"line {header_line} names the column {twice.pop()!r} twice")
     body = "".join(io.StringIO(text).readlines()[header_line:])
-    for number, cells in _lines(body, separator, first=header_line + 1):
+    split = _plain_lines if _is_plain(body, separator, len(names)) else _lines
+    for number, cells in split(body, separator, header_line + 1):
         if any(cell.strip() for cell in cells[len(names) :]):
             raise ValueError(
                 f"line {number} has {len(cells)} cells and the header {len(names)}; "
@@ -105,6 +140,30 @@ def _header(text: str, separator: str, required: str) -> Line | None:
         if required in (names := list(map(column_key, cells))):
             return number, names
     return None
+
+
+def _likeliest_separator(text: str, columns: int) -> str:
+    lines = text.split("\n", MOST_LINES_ABOVE_HEADER)[:MOST_LINES_ABOVE_HEADER]
+
+    def fitting(mark: str) -> int:
+        return sum(len(next(csv.reader([line], delimiter=mark))) == columns for line in lines)
+
+    return max(SEPARATORS, key=lambda mark: (fitting(mark), mark == "\t"))
+
+
+def _is_plain(text: str, separator: str, columns: int) -> bool:
+    """Programs write tab-separated rows a line each, with no thought for quotes in the text."""
+    lines = filter(str.strip, text.split("\n"))
+    return separator == "\t" and columns > 1 and all(line.count("\t") == columns - 1 for line in lines)
+
+
+def _plain_lines(text: str, separator: str, first: int) -> Iterator[Line]:
+    def unquoted(cell: str) -> str:
+        return found[1].replace('""', '"') if (found := QUOTED.fullmatch(cell.strip())) else cell
+
+    for number, line in enumerate(text.split("\n"), start=first):
+        if any(cells := [unquoted(cell).strip() for cell in line.split(separator)]):
+            yield number, cells
 
 
 def _lines(text: str, separator: str, first: int) -> Iterator[Line]:

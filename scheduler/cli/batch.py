@@ -15,7 +15,7 @@ from scheduler.cli.progress import waiting
 from scheduler.client import Client, Json
 from scheduler.errors import Fault, HotseatError
 from scheduler.reports.answers import describe, printable
-from scheduler.rows import Row, column_key, read_rows
+from scheduler.rows import Row, read_rows
 from scheduler.units import MIB
 
 JOBS = "/hotseat/jobs"
@@ -29,12 +29,13 @@ def judge_file(
     client: Client,
     path: Path,
     state_column: str,
+    columns: list[str],
     question: Json | None,
     finish: Callable[[Json], Json],
     fresh: bool,
     as_json: bool,
 ) -> Exit:
-    rows = read_rows(path, state_column)
+    rows = read_rows(path, state_column, columns)
     requests = [finish(_request(row, state_column, question)) for row in rows]
     _check(rows, requests)
     batch = _batch_name(client, requests)
@@ -57,8 +58,7 @@ def judge_file(
 
 
 def _request(row: Row, state_column: str, question: Json | None) -> Json:
-    values, state = row.values, row.values[column_key(state_column)]
-    state = state if isinstance(state, str | dict | list) else json.dumps(state)
+    values, state = row.values, row.content(state_column)
     if question:
         return {"state": state, "questions": {"answer": question}}
     if "questions" in values:

@@ -72,6 +72,7 @@ def judge(
     deadline: float | None = None,
     file: Path | None = None,
     state_column: str = "state",
+    columns: str | None = None,
     fresh: Flag = False,
     config: Config = None,
     as_json: AsJson = False,
@@ -102,6 +103,8 @@ def judge(
         Judge every row of a JSON Lines, CSV or TSV file. Run it again to resume.
     state_column
         The file's column that holds the text.
+    columns
+        For a file with no header: its columns' names, separated by commas.
     fresh
         Discard what an earlier run of this file stored.
     """
@@ -116,8 +119,9 @@ def judge(
             raise bad_usage("--file does not go with --state or --deadline.")
         from scheduler.cli.batch import judge_file
 
+        names = columns.split(",") if columns else []
         return judge_file(
-            connect(config), file, state_column, asked, overrides.apply, fresh, as_json
+            connect(config), file, state_column, names, asked, overrides.apply, fresh, as_json
         )
     request = _request(asked, state)
     if deadline is None:

@@ -19,6 +19,8 @@ COMMANDS = {
     "status": ("state", "Show memory, the models and the queue."),
     "explain": ("state", "Say why a job went where it did."),
     "simulate": ("simulate", "Compare orders of work on a virtual clock."),
+    "eval": ("evaluate", "Find out whether the judge is worth loading for a question."),
+    "teach": ("evaluate", "Fit a lesson for a question; list or remove lessons."),
     "purge": ("daemon", "Delete every prefix snapshot."),
 }
 

@@ -78,7 +78,7 @@ def test_the_same_probability_cold_warm_after_a_switch_and_among_53_others(daemo
     warm, _ = ask(1)
     daemon.client.judge(noul(model="large"))
     switched, after = ask(1)
-    for snapshot in (daemon.config.parent / "state/snapshots").glob("v1-*"):
+    for snapshot in (daemon.config.parent / "state/snapshots").glob("v2-*"):
         snapshot.unlink()
     daemon.client.judge(noul(model="large"))
     cold, alone = ask(1)

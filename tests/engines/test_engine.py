@@ -31,7 +31,7 @@ def test_interrupted_text_is_the_same_as_if_nothing_had_happened(tmp_path, model
     assert result.text == plain.text
     assert result.usage.prompt_tokens == plain.usage.prompt_tokens
     assert {bool(written) for written, _ in judgments} == {False, True}
-    assert {judgment.outcome for _, judgment in judgments} == {alone.outcome}
+    assert all(judgment.outcome == alone.outcome for _, judgment in judgments)
 
 
 def test_a_cancel_lands_within_a_step_and_a_retry_goes_on_from_there(tmp_path, models):

@@ -4,10 +4,12 @@ import os
 import shutil
 import stat
 import time
+from dataclasses import replace
 
 import pytest
 
 from scheduler.engines.llamacpp.worker.prefixes import UNUSED_PER_DAY
+from scheduler.judging.prompt import Message, Prompt, Segment
 from tests.support import tiny
 from tests.support.engines import bench, chat, read
 from tests.support.prose import prose
@@ -159,3 +161,14 @@ def test_a_model_whose_restores_are_wrong_does_without_and_says_so(tmp_path, mod
         assert "did not match" in engine.engine.status()["snapshots"]
         assert engine.files() == []
     assert results[1].usage.reused_tokens == 0
+
+
+def test_a_prompt_that_is_all_but_cached_or_follows_a_reply_gives_the_cold_answer(tmp_path, models):
+    """This prompt's last token comes out differently when it is computed alone."""
+    work = chat("Name a colour.", "Be brief.", max_tokens=12)
+    with bench(tmp_path, models["small"]) as engine:
+        cold, warm = engine.run(work), engine.run(work)
+        assert warm.usage.reused_tokens > 15 and warm.text == cold.text
+        turns = (Message(role, (Segment(cold.text),)) for role in ("assistant", "user"))
+        follow_up = replace(work, prompt=Prompt((*work.prompt.messages, *turns)))
+        assert engine.run(follow_up).usage.reused_tokens == cold.usage.prompt_tokens

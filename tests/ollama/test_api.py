@@ -42,9 +42,9 @@ def test_generating_chatting_and_streaming(stack, model):
         streamed = api.chat(model, turns, options=GREEDY, stream=True)
         assert "".join(chunk.message.content for chunk in streamed) == whole.response
         raw = api.generate(
-            model, "<|im_start|>1, 2, 3,", raw=True, options=GREEDY | {"stop": ["6"]}
+            model, "<|im_start|>1, 2, 3, 4, 5, 6,", raw=True, options=GREEDY | {"stop": ["8"]}
         )
-        assert (raw.response, raw.prompt_eval_count, raw.done_reason) == (" 4, 5, ", 9, "stop")
+        assert (raw.response, raw.prompt_eval_count, raw.done_reason) == (" 7, ", 18, "stop")
         answer = api.generate(model, "Is it ok?", format=SCHEMA, options={"temperature": 0})
         assert json.loads(answer.response)["ok"] in (True, False)
         with pytest.raises(official.ResponseError, match="does not support thinking"):
@@ -99,7 +99,11 @@ def test_listings_keep_ollamas_names_and_never_queue(stack, ollama):
     with stack() as (daemon, api), http(daemon) as socket, ThreadPoolExecutor() as pool:
         assert api.generate("judge").done_reason == "load"
         assert [model.model for model in api.ps().models] == ["judge"]
-        long = {"prompt": "1, 2, 3, 4,", "raw": True, "options": GREEDY | {"num_predict": 200}}
+        long = {
+            "prompt": "one two three " * 9,
+            "raw": True,
+            "options": GREEDY | {"num_predict": 200},
+        }
         writing = pool.submit(api.generate, "writer:small", **long)
         running(daemon)
         assert {"writer:small", "other:latest", "judge"} <= {one.model for one in api.list().models}

@@ -16,7 +16,7 @@ from tests.support.prose import prose
 
 AUTO = {"residency": "auto"}
 SHORT = {"num_predict": 2, "temperature": 0}
-ENDLESS = {"prompt": "1, 2, 3, 4, 5, 6,", "raw": True, "options": {"temperature": 0}}
+ENDLESS = {"prompt": "one two three " * 9, "raw": True, "options": {"temperature": 0}}
 
 
 def resident(daemon):
@@ -134,7 +134,7 @@ def test_a_bypass_that_leaves_no_room_releases_the_judge_and_is_named(stack, oll
 def test_jobs_wait_while_ollama_is_away_and_the_judge_goes_on(stack, ollama):
     with stack() as (daemon, api), ThreadPoolExecutor() as pool:
         options = {"temperature": 0, "num_predict": 150}
-        cut_off = pool.submit(api.generate, "writer:small", **ENDLESS | {"options": options})
+        cut_off = pool.submit(api.generate, "writer:small", logprobs=True, **ENDLESS | {"options": options})
         until(lambda: running(daemon)["output_tokens"])
         queued = pool.submit(daemon.client.judge, noul("Queued.", "gen"))
         ollama.stop()
@@ -145,7 +145,7 @@ def test_jobs_wait_while_ollama_is_away_and_the_judge_goes_on(stack, ollama):
         assert failure(daemon.client.judge, noul(deadline_s=1)).fault is Fault.DEADLINE
         assert not any(job.done() for job in (cut_off, queued, late))
         ollama.start()
-        assert cut_off.result().eval_count == 150 and cut_off.result().response.count(" 7,") == 1
+        assert cut_off.result().eval_count == len(cut_off.result().logprobs) == 150
         assert queued.result()["model"] == "gen" and late.result()[-1].done
 
 

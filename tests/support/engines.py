@@ -63,7 +63,7 @@ class Bench:
         return result
 
     def files(self):
-        return sorted(self.snapshots.glob("v1-*"))
+        return sorted(self.snapshots.glob("v2-*"))
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import socket
 import subprocess
 from contextlib import contextmanager, suppress
@@ -99,7 +100,7 @@ class Ollama:
         return self.runners()
 
     def loads(self):
-        return self.log.read_text().count("llama runner started")
+        return len(re.findall("starting runner.* --model ", self.log.read_text()))
 
     def empty(self):
         for name in self.loaded():

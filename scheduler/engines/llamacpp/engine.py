@@ -182,7 +182,7 @@ class LlamaCppEngine:
             self._identity(report),
             report.fingerprint,
             estimate_bytes=report.weights_bytes + report.cache_bytes + report.other_bytes,
-            working_bytes=3 * report.cache_bytes,
+            working_bytes=2 * report.cache_bytes,
             kind=Kind.EMBEDS if report.embeds else Kind.GENERATES,
         )
         return self._weights

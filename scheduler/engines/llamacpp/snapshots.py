@@ -1,6 +1,6 @@
 """The folder of prefix snapshots: naming, checking, capping and expiring them.
 
-A snapshot is `v1-IDENTITY-LENGTH-PREFIX-CHECKSUM.new`, and becomes `.used` at its first restore.
+A snapshot is `v2-IDENTITY-LENGTH-PREFIX-CHECKSUM.new`, and becomes `.used` at its first restore.
 Its modification time is that of its last use.
 """
 
@@ -17,7 +17,7 @@ from pathlib import Path
 
 import xxhash
 
-VERSION = "v1"
+VERSION = "v2"
 NEW, USED, PARTIAL = ".new", ".used", ".partial"
 ABANDONED_WRITE_S = 600
 # The standard mark that tar, restic and borg look for: bford.info/cachedir

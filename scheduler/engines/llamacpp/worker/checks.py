@@ -10,7 +10,7 @@ import numpy as np
 from scheduler.engines.llamacpp.worker.llama import Llama, Logits, log_softmax
 from scheduler.engines.llamacpp.worker.weights import ON_GPU
 
-VERSION = 1
+VERSION = 2
 LARGEST_RESTORE_SHIFT = 0.02  # a guess: above a GPU's noise, far below a wrong cache
 TAIL_TOKENS = 9
 PREFIX_TOKENS = 24
@@ -19,7 +19,7 @@ PREFIX_TOKENS = 24
 @dataclass(frozen=True, slots=True)
 class Verdict:
     restores_match: bool
-    splits_freely: bool  # a prefill gives the same bits wherever it is split
+    splits_freely: bool  # a prefill gives the same bits however it is split into steps of 2 or more
 
 
 def check_once(llama: Llama, record: Path) -> Verdict:
@@ -55,9 +55,9 @@ def check(llama: Llama) -> Verdict:
     llama.set_state(state)
     restored = tail()
     llama.set_state(state)
-    split = tail(length + 1, length + 4)
+    split = tail(length + 2, length + 5)
     llama.clear()
     return Verdict(
         restores_match=bool(np.abs(np.exp(cold) - np.exp(restored)).max() <= LARGEST_RESTORE_SHIFT),
-        splits_freely=not (ON_GPU or llama.window_tokens) and np.array_equal(restored, split),
+        splits_freely=llama.can_rewind and not ON_GPU and np.array_equal(restored, split),
     )

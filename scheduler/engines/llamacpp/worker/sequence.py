@@ -51,21 +51,20 @@ class Sequence:
         `depth` is the number of layers that the caller needs.
         """
         tokens, prefixes = prompt.tokens, self.prefixes
-        cuts = self._cuts(prompt)
-        snapshot = self._longest_snapshot(tokens, cuts)
-        worthy, on_disk = [], snapshot.length if snapshot else 0
-        for length in prefixes.recurring(prompt, call.job, on_disk) if self._restores else ():
-            if is_worth_writing(length := _last_cut(cuts, length), on_disk):
-                worthy.append(on_disk := length)
-        if worthy:  # a snapshot holds every layer, so this once the pass is a whole one
-            depth = math.inf
-        start = self._reuse(tokens, cuts, snapshot, depth)
+        cuts, needed_depth, start = self._cuts(prompt), depth, None
+        damaged: set[int] = set()
+        while start is None:
+            snapshot = self._longest_snapshot(tokens, lambda n: n in cuts and n not in damaged)
+            worthy = self._worth_writing(prompt, call.job, cuts, snapshot.length if snapshot else 0)
+            depth = math.inf if worthy else needed_depth  # a snapshot holds every layer
+            start = self._reuse(tokens, cuts, snapshot, depth)
+            damaged |= {snapshot.length} if snapshot else set()
         # Reuse may have run a few tokens past a prefix that is worth keeping.
         slack = LEAST_GAIN_TOKENS if self._llama.can_rewind else 0
         to_write = [length for length in worthy if length >= start - slack]
         if to_write and to_write[0] < start:
             self._cut_back(start := to_write[0])
-        to_hold = prompt.boundaries[-1:] if call.more_follow else []
+        to_hold = [end for end in prompt.boundaries[-1:] if call.more_follow and end > 1]
         if not call.more_follow:
             prefixes.release(call.job)
 
@@ -76,7 +75,7 @@ class Sequence:
                 # After one interruption the steps are short, so that many cannot undo its progress.
                 self._llama.depth, self._depth = depth, min(self._depth, depth)
                 long_steps = self._step(tokens, end, long=long_steps)
-                yield start, len(self._tokens) - start
+                yield start, max(0, len(self._tokens) - start)
             if end in to_write:
                 self._write()
             if end in to_hold and all(len(s.tokens) != end for s in prefixes.held(tokens, depth)):
@@ -85,8 +84,6 @@ class Sequence:
     def append(self, token: int) -> None:
         self._llama.decode([token], len(self._tokens), want_logits=True)
         self._tokens.append(token)
-        if self._verdict.splits_freely:
-            self._reusable_tokens += 1
         self._settle(compact=len(self._tokens) % COMPACT_EVERY_TOKENS == 0)
 
     def save(self) -> Saved:
@@ -133,19 +130,22 @@ class Sequence:
         """Returns whether it was a long step that went through."""
         llama, begin = self._llama, len(self._tokens)
         end = min(limit, begin + (LONG_STEP_TOKENS if long else llama.step_tokens))
+        # A lone token takes other kernels, which now and then moves a log-probability by 0.4.
+        if self._verdict.splits_freely and end - begin == 1 and begin:
+            self._cut_back(begin := begin - 1)
         with llama.abandoning_if(self._interrupted) if long else nullcontext():
             if not llama.decode(tokens[begin:end], begin, want_logits=end == len(tokens)):
                 return False
         self._tokens += tokens[begin:end]
-        if end < len(tokens) or self._verdict.splits_freely:
+        if end > 1 if self._verdict.splits_freely else end < len(tokens):
             self._reusable_tokens = end
         self._settle(compact=end < len(tokens))
         return long
 
     def _reuse(
         self, tokens: list[int], cuts: abc.Sequence[int], snapshot: Snapshot | None, depth: float
-    ) -> int:
-        """Leaves the best known prefix live, and returns its length."""
+    ) -> int | None:
+        """Leaves the best known prefix live, and returns its length. None: the snapshot is bad."""
         live = _last_cut(cuts, min(common_length(self._tokens, tokens), self._reusable_tokens))
         if self._depth < depth or (live < len(self._tokens) and not self._llama.can_rewind):
             live = 0
@@ -153,10 +153,7 @@ class Sequence:
         held = max(holds, key=lambda saved: len(saved.tokens), default=None)
         in_memory = max(live, len(held.tokens) if held else 0)
         if snapshot and snapshot.length > in_memory + RESTORE_COSTS_TOKENS:
-            if self._restore_file(snapshot, tokens):
-                return snapshot.length
-            cuts = [cut for cut in cuts if cut != snapshot.length]
-            return self._reuse(tokens, cuts, self._longest_snapshot(tokens, cuts), depth)
+            return snapshot.length if self._restore_file(snapshot, tokens) else None
         if held and in_memory > live:
             self.restore(held)
         else:
@@ -171,10 +168,20 @@ class Sequence:
             self._llama.rewind(length)
         self._tokens, self._reusable_tokens = self._tokens[:length], length
 
-    def _longest_snapshot(self, tokens: list[int], cuts: abc.Sequence[int]) -> Snapshot | None:
-        if not self._restores:
-            return None
-        return self.prefixes.folder.longest(self.prefixes.identity, tokens, cuts.__contains__)
+    def _worth_writing(
+        self, prompt: Tokenized, job: str, cuts: abc.Sequence[int], on_disk: int
+    ) -> list[int]:
+        worthy = []
+        for length in self.prefixes.recurring(prompt, job, on_disk) if self._restores else ():
+            if is_worth_writing(length := _last_cut(cuts, length), on_disk):
+                worthy.append(on_disk := length)
+        return worthy
+
+    def _longest_snapshot(
+        self, tokens: list[int], is_usable: abc.Callable[[int], bool]
+    ) -> Snapshot | None:
+        folder, identity = self.prefixes.folder, self.prefixes.identity
+        return folder.longest(identity, tokens, is_usable) if self._restores else None
 
     def _restore_file(self, snapshot: Snapshot, tokens: list[int]) -> bool:
         if snapshot.is_intact():

@@ -1,0 +1,107 @@
+"""`teach`: fits a lesson, and gives it to the daemon."""
+
+import time
+from base64 import b64decode
+from dataclasses import asdict
+
+import numpy as np
+
+from scheduler.evaluation import fitting, heads, routing
+from scheduler.evaluation.dataset import invalid
+from scheduler.evaluation.metrics import Array, Rows
+from scheduler.evaluation.passes import Json, Pass
+from scheduler.evaluation.study import Study
+from scheduler.evaluation.verdict import LEAST_GROUPS, LEAST_OF_A_CLASS, has_enough
+from scheduler.judging.lessons import Fitted, Taught
+from scheduler.judging.reads import Head
+
+READ = "Generator, read"
+
+
+def teach(study: Study, name: str, threshold: float | None, with_head: bool) -> Json:
+    bench, scale, dataset = study.bench, study.scale, study.dataset
+    if dataset.targets:
+        groups = np.unique([one.group for one in dataset.examples], return_inverse=True)[1]
+        _check_enough(study, np.array(dataset.targets), groups)
+    hidden = {"hidden": True} if with_head and bench.models[bench.generator]["engine"] != "ollama" else {}
+    read = study.read(bench.generator, READ, **hidden)
+    study.count(READ, read, is_needed=True)
+    judged = study.read_judge()
+    rows, targets, groups = study.usable()
+    _check_enough(study, targets, groups)
+    truth, plain = scale.truth(targets), read.of("probabilities", rows)
+
+    def unseen(fit: fitting.Fitter, inputs: Array) -> Array:
+        return fitting.out_of_fold(fit, inputs, targets, truth, groups)
+
+    layers, states = _states(read, rows)
+    trial = heads.try_head(scale, states, plain, targets, groups) if states else None
+    head, source = None, plain
+    if trial and trial.is_adopted:
+        weights, offsets = fitting.fit_head(states[trial.layer], targets)
+        head = Head(trial.layer, layers, weights.astype("<f4").tobytes(), tuple(offsets))
+        source = unseen(fitting.head_predictor, states[trial.layer])
+    free = unseen(fitting.calibrator, source)
+    threshold = routing.best_threshold(scale, free, truth) if threshold is None else threshold
+    plan = judge = None
+    if judged and bench.judge:
+        asked = unseen(fitting.calibrator, judges := judged.of("probabilities", rows))
+        plan = routing.plan(scale, free, asked, truth, groups, threshold, study.margin)
+        judge = _fitted(study, bench.judge, judges, targets, None)
+    taught = Taught(
+        version=1,
+        name=name,
+        taught_at_s=time.time(),
+        question=dataset.question,
+        is_family=dataset.is_family,
+        threshold=threshold,
+        at_least=scale.at_least,
+        close_log_odds=plan.close_log_odds if plan else 0,
+        asks_judge=bool(plan and plan.asks_judge),
+        judge_is_no_worse=bool(plan and plan.judge_is_no_worse),
+        generator=_fitted(study, bench.generator, source, targets, head),
+        judge=judge,
+        rows=tuple(dataset.examples[row].digest() for row in rows),
+    )
+    stored = bench.client.request("POST", "/hotseat/lessons", taught.model_dump(mode="json"))
+    if hidden:  # a hidden state is as good as the row's text
+        bench.store.forget(read.keys)
+    return {
+        "lesson": stored,
+        "measure": scale.measure,
+        "untaught_quality": scale.quality(plain, truth),
+        "taught_quality": scale.quality(free, truth),
+        "head": trial and asdict(trial) | {"layers": layers},
+        "routing": plan and asdict(plan),
+        "notes": study.notes,
+    }
+
+
+def _check_enough(study: Study, targets: Array, groups: Rows) -> None:
+    if not has_enough(study.scale, study.scale.truth(targets), groups):
+        raise invalid(
+            f"Too few rows to teach with: that takes {LEAST_GROUPS} different ones, and "
+            f"{LEAST_OF_A_CLASS} of each outcome."
+        )
+
+
+def _states(read: Pass, rows: Rows) -> tuple[int, dict[int, Array]]:
+    """The model's depth, and the rows' hidden states by layer."""
+    hidden = [read.answers[row]["hidden"] for row in rows]
+    if not all(hidden):
+        return 0, {}
+    return hidden[0]["layers"], {
+        int(layer): np.array([np.frombuffer(b64decode(one["states"][layer]), "<f4") for one in hidden])
+        for layer in hidden[0]["states"]
+    }
+
+
+def _fitted(study: Study, model: str, source: Array, targets: Array, head: Head | None) -> Fitted:
+    known = study.bench.models[model]
+    return Fitted(
+        model=model,
+        fingerprint=known["fingerprint"],
+        prompt_digest=known["prompt_digest"],
+        calibration=fitting.fit_calibration(source, targets),
+        head=head,
+    )
