@@ -18,7 +18,14 @@ async def get_trail(request: Request) -> Response:
     return reply(await daemon.history.trail(request.path_params["id"]))
 
 
+async def flush_history(request: Request) -> Response:
+    daemon = request.app.state.daemon
+    await daemon.flush()
+    return reply({"history_error": daemon.history.error})
+
+
 ROUTES = [
     Route("/hotseat/status", get_status),
     Route("/hotseat/jobs/{id}/history", get_trail),
+    Route("/hotseat/history/flush", flush_history, methods=["POST"]),
 ]

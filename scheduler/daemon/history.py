@@ -6,7 +6,8 @@ import math
 import sqlite3
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,8 +18,9 @@ from scheduler.core import actions
 from scheduler.core.costs import Costs
 from scheduler.core.pressure import Stage
 from scheduler.core.tasks import Task, Usage
+from scheduler.daemon import summaries
 from scheduler.daemon.clock import now_s
-from scheduler.daemon.database import Database
+from scheduler.daemon.database import Database, read_only
 from scheduler.daemon.jobs import Job
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Sample
@@ -39,8 +41,12 @@ MIGRATIONS = (
         swap_out_bytes_per_s REAL, refault_bytes_per_s REAL, stall_share REAL, footprints TEXT
     )
     """,
+    summaries.MIGRATION,
 )
-PRAGMAS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA cache_size=-512;"
+PRAGMAS = (
+    "PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL; PRAGMA cache_size=-512;"
+    "PRAGMA journal_size_limit=4194304;"
+)
 MOST_ROWS = {"events": 500_000, "samples": 300_000}
 MOST_UNWRITTEN_ROWS = 100_000
 CALM_SAMPLE_EVERY_S = 10
@@ -149,7 +155,20 @@ class History:
         self._database.close()
 
 
-def _stored_costs(connection: sqlite3.Connection) -> dict[tuple[str, str], Costs]:
+@contextmanager
+def reading(state_dir: Path) -> Iterator[sqlite3.Connection]:
+    """For commands. The file may be of any version so far, and does not change within the block."""
+    path = state_dir / FILE_NAME
+    try:
+        with read_only(path, len(MIGRATIONS)) as connection:
+            connection.execute("BEGIN")
+            yield connection
+    except sqlite3.Error as error:
+        message = f"Cannot read {path}: {error}. Has the daemon run yet?"
+        raise HotseatError(Fault.NOT_FOUND, message) from None
+
+
+def stored_costs(connection: sqlite3.Connection) -> dict[tuple[str, str], Costs]:
     """By model and identity. Costs of other weights or another context do not carry over."""
     rows = connection.execute("SELECT model, identity, costs FROM costs")
     return {(model, identity): COSTS.validate_json(text) for model, identity, text in rows}
@@ -186,7 +205,8 @@ def _trail(connection: sqlite3.Connection, job: str) -> dict[str, Any]:
 def _open(path: Path) -> tuple[Database, dict[tuple[str, str], Costs]]:
     database = Database(path, MIGRATIONS, PRAGMAS)
     try:
-        return database, database.now(_stored_costs)
+        database.now(summaries.prepare)
+        return database, database.now(stored_costs)
     except BaseException:
         database.close()
         raise
@@ -207,8 +227,10 @@ def _write(
             f"INSERT INTO {table} VALUES (NULL{marks})",
             [(*row[:-1], json.dumps(_rounded(row[-1]), separators=(",", ":"))) for row in rows],
         )
+    summaries.sum_up(connection, time.time(), MOST_ROWS)
+    for table, most in (MOST_ROWS | summaries.MOST_ROWS).items():
         newest = f"(SELECT max(id) FROM {table})"
-        connection.execute(f"DELETE FROM {table} WHERE id <= {newest} - ?", [MOST_ROWS[table]])
+        connection.execute(f"DELETE FROM {table} WHERE id <= {newest} - ?", [most])
 
 
 def _rounded(facts: Mapping[str, object]) -> dict[str, object]:

@@ -1,13 +1,10 @@
 """A profile and a workload from the daemon's own history."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from statistics import mean
 
 from scheduler.core.tasks import Priority
 from scheduler.daemon import history
-from scheduler.daemon.database import read_only
 from scheduler.errors import Fault, HotseatError
 from scheduler.settings import Settings
 from scheduler.simulation.profile import ModelCosts, Profile
@@ -20,7 +17,7 @@ def measured_profile(settings: Settings) -> Profile:
     generator, judge = settings.generator, settings.judge
     if generator is None or judge is None or generator == judge:
         raise _lacking("A measured profile needs a generator and a judge in the settings.")
-    with _history(settings) as connection:
+    with history.reading(settings.state_dir) as connection:
         models = {name: _mean_costs(connection, name) for name in (generator, judge)}
     return Profile(
         version=1, description="measured here", generator=generator, judge=judge, models=models
@@ -57,7 +54,7 @@ def replay(settings: Settings, profile: Profile) -> tuple[Workload, float]:
     requests: list[Request] = []
     waiting_s = 0.0
     query = "SELECT * FROM events WHERE kind IN ('arrived', 'finished') ORDER BY id DESC"
-    with _history(settings) as connection:
+    with history.reading(settings.state_dir) as connection:
         for event in map(history.event_of, connection.execute(query)):
             key = event["job"], event["task"]
             if event["kind"] == "finished":
@@ -74,16 +71,6 @@ def replay(settings: Settings, profile: Profile) -> tuple[Workload, float]:
     if not requests:
         raise _lacking("The history holds no finished work of the generator or the judge.")
     return Workload(requests[::-1]), waiting_s
-
-
-@contextmanager
-def _history(settings: Settings) -> Iterator[sqlite3.Connection]:
-    path = settings.state_dir / history.FILE_NAME
-    try:
-        with read_only(path, len(history.MIGRATIONS)) as connection:
-            yield connection
-    except sqlite3.Error as error:
-        raise _lacking(f"Cannot read {path}: {error}. Has the daemon run yet?") from None
 
 
 def _lacking(message: str) -> HotseatError:

@@ -1,0 +1,1 @@
+"""`hotseat report`: what a period of the history shows."""
