@@ -9,14 +9,24 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from scheduler.api import chat, faults, jobs, lessons, ollama, ollama_models, state, systemone
+from scheduler.api import (
+    chat,
+    faults,
+    jobs,
+    lessons,
+    metrics,
+    ollama,
+    ollama_models,
+    state,
+    systemone,
+)
 from scheduler.daemon.daemon import Daemon
 from scheduler.daemon.jobs import new_job_id
 from scheduler.daemon.lasting import Lasting
 from scheduler.engines.protocol import UPSTREAM_MARK
 from scheduler.errors import Fault, HotseatError
 
-MODULES = (systemone, chat, ollama, ollama_models, state, jobs, lessons)
+MODULES = (systemone, chat, ollama, ollama_models, state, jobs, lessons, metrics)
 LOOPBACK = r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 
 

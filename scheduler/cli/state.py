@@ -2,11 +2,21 @@
 
 from urllib.parse import quote
 
-from scheduler.cli.common import AsJson, Config, connect, print_json
+from scheduler.cli.common import AsJson, Config, Flag, connect, print_json
 
 
-def status(*, config: Config = None, as_json: AsJson = False) -> None:
-    """Show memory, the models and their costs, and the queue."""
+def status(*, watch: Flag = False, config: Config = None, as_json: AsJson = False) -> None:
+    """Show memory, the models and their costs, and the queue.
+
+    Parameters
+    ----------
+    watch
+        Show it afresh every second, until Ctrl-C.
+    """
+    if watch:
+        from scheduler.cli.watch import watch as keep_showing
+
+        return keep_showing(connect(config), as_json)
     state = connect(config).status()
     if as_json:
         return print_json(state)

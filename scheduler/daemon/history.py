@@ -6,7 +6,7 @@ import math
 import sqlite3
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -74,6 +74,7 @@ class History:
         }
         self._sampled_s = -math.inf
         self.error: str | None = None
+        self.observers: list[Callable[[str, str, str, Mapping[str, Any]], None]] = []
 
     def costs(self, model: str, identity: str) -> Costs:
         return self._costs.get((model, identity), Costs())
@@ -82,6 +83,8 @@ class History:
         self, kind: str, job: str = "", model: str = "", reason: str = "", **facts: object
     ) -> None:
         self._rows["events"].append((time.time(), kind, job or None, model, reason, facts))
+        for observe in self.observers:
+            observe(kind, model, reason, facts)
 
     def arrival(self, task: Task) -> None:
         self.event(

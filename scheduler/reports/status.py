@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, RenderableType, group
 from rich.table import Table
 
 from scheduler.reports.reasons import because
@@ -32,18 +32,22 @@ def plain_table(*headers: str, right: range) -> Table:
 
 
 def print_status(status: Json) -> None:
-    console = plain_console()
-    console.print(f"{activity(status)}. Loads since the start: {status['loads']}.")
-    console.print("\n".join(_memory(status["memory"])), "", sep="\n")
-    console.print(_models(status))
-    for note in _notes(status):
-        console.print(note)
+    plain_console().print(status_view(status))
+
+
+@group()
+def status_view(status: Json) -> Iterator[RenderableType]:
+    yield f"{activity(status)}. Loads since the start: {status['loads']}."
+    yield from _memory(status["memory"])
+    yield ""
+    yield _models(status)
+    yield from _notes(status)
     if status["queue"]:
-        console.print(
+        yield (
             f"\nWaiting jobs: {status['waiting_jobs']}. The oldest has waited "
             f"{status['oldest_wait_s']:.1f} s."
         )
-        console.print(_queue(status["queue"][:MOST_ROWS]))
+        yield _queue(status["queue"][:MOST_ROWS])
 
 
 def activity(status: Json) -> str:
