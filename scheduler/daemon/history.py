@@ -51,6 +51,7 @@ MOST_ROWS = {"events": 500_000, "samples": 300_000}
 MOST_UNWRITTEN_ROWS = 100_000
 CALM_SAMPLE_EVERY_S = 10
 STRAINED_SAMPLE_EVERY_S = 1
+STEADY_WITHIN_SHARE = 0.1
 COSTS = TypeAdapter(Costs)
 
 Row = tuple[Any, ...]
@@ -72,7 +73,7 @@ class History:
         self._rows: dict[str, deque[Row]] = {
             table: deque(maxlen=MOST_UNWRITTEN_ROWS) for table in MOST_ROWS
         }
-        self._sampled_s = -math.inf
+        self._sampled_s, self._held_bytes = -math.inf, 0
         self.error: str | None = None
         self.observers: list[Callable[[str, str, str, Mapping[str, Any]], None]] = []
 
@@ -119,9 +120,13 @@ class History:
         self.event("ended", job.id, "", fault or "done", priority=job.priority, **times)
 
     def sample(self, sample: Sample, stage: Stage) -> None:
-        if now_s() - self._sampled_s < (STRAINED_SAMPLE_EVERY_S if stage else CALM_SAMPLE_EVERY_S):
+        """A footprint that moves is always kept, or a short stay would fall between samples."""
+        held_bytes = sum(held.total_bytes for held in sample.footprints.values())
+        every_s = STRAINED_SAMPLE_EVERY_S if stage else CALM_SAMPLE_EVERY_S
+        is_steady = math.isclose(held_bytes, self._held_bytes, rel_tol=STEADY_WITHIN_SHARE)
+        if is_steady and now_s() - self._sampled_s < every_s:
             return
-        self._sampled_s = now_s()
+        self._sampled_s, self._held_bytes = now_s(), held_bytes
         levels, per_s = sample.levels, sample.per_s
         footprints = {
             model: {"mapped_bytes": held.mapped_bytes, "anonymous_bytes": held.anonymous_bytes}

@@ -20,6 +20,7 @@ DAY_S = 86400  # matplotlib counts time in days
 MODEL_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 MOST_DRAWN_DOTS = 2000  # more are drawn as one picture, to keep the page small
 LONGEST_NAME = 24
+LEAST_VISIBLE_SHARE = 0.05
 
 
 def draw(report: Json, zone: tzinfo | None, figure: Figure) -> None:
@@ -69,7 +70,8 @@ def _seat(axes: Axes, series: Json, colours: dict[str, str]) -> None:
     lanes = list(reversed(series["models"]))
     for lane, name in enumerate(lanes):
         for part, alpha in (("resident_s", 0.25), ("computing_s", 1)):
-            tops = lane + 0.85 * np.array(series["models"][name][part]) / series["slot_s"]
+            shares = np.array(series["models"][name][part]) / series["slot_s"]
+            tops = lane + 0.85 * np.where(shares > 0.0001, shares.clip(LEAST_VISIBLE_SHARE), 0)
             axes.stairs(
                 tops, _edges(series), baseline=lane, fill=True, color=colours[name], alpha=alpha
             )

@@ -11,7 +11,7 @@ from scheduler.core.costs import Costs
 from scheduler.daemon import history, summaries
 from scheduler.errors import Fault, HotseatError
 
-MOST_SLOTS = 720
+MOST_SLOTS = 750
 FIRST_VERSION_WITH_SUMMARIES = 2
 
 

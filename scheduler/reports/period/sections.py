@@ -64,9 +64,11 @@ def _overview(report: Json) -> Iterator[str]:
     if not (memory := report["memory"]):
         yield "There is no memory sample in this period."
         return
-    strained = duration(memory["strained_s"]) if memory["strained_s"] else "none"
+    state = (
+        f"strained for {duration(memory['strained_s'])} of" if memory["strained_s"] else "calm for"
+    )
+    yield f"Memory was {state} the {duration(memory['watched_s'])} watched."
     yield (
-        f"Memory was strained for {strained} of the {duration(memory['watched_s'])} watched. "
         f"Least room: {size(memory['least_room_bytes'])} of {size(memory['most_total_bytes'])}. "
         f"Swap at most: {size(memory['most_swap_out_bytes_per_s'])}/s out, "
         f"{size(memory['most_swap_in_bytes_per_s'])}/s in."

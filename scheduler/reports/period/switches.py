@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from scheduler.daemon.summaries import LONGEST_SAMPLE_GAP_S
 from scheduler.reports.period.records import Change, Records
 
 # A load that makes room for itself begins as soon as the unload is over.
@@ -85,4 +86,5 @@ def stays(records: Records) -> Iterator[Stay]:
                 yield Stay(change.model, min(from_s, change.at_s), change.at_s)
     for model, from_s in came_s.items():
         for stay in cut_short(model, from_s, records.until_s + records.slot_s):
-            yield stay._replace(until_s=min(stay.until_s, records.until_s))
+            goes_on = records.until_s - stay.until_s < LONGEST_SAMPLE_GAP_S
+            yield stay._replace(until_s=records.until_s) if goes_on else stay
