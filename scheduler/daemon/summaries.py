@@ -56,7 +56,8 @@ QUERIES = (
         "tallies",
         f"""SELECT {_SLOT}, kind, model, reason, json_extract(facts, '$.route'),
             json_extract(facts, '$.degraded'), count(*), 0, 0, 0, 0, 0
-        FROM events new WHERE {_CHOSEN} AND kind IN ('routed', 'warn') GROUP BY 1, 2, 3, 4, 5, 6""",
+        FROM events new WHERE {_CHOSEN} AND kind IN ('routed', 'warn', 'bypassed')
+        GROUP BY 1, 2, 3, 4, 5, 6""",
     ),
     (
         "events",
@@ -80,7 +81,10 @@ QUERIES = (
         "events",
         "changes",
         f"""SELECT at_s, kind, model, reason, json_extract(facts, '$.seconds') FROM events new
-        WHERE {_CHOSEN} AND kind IN ('load', 'loaded', 'unload', 'unloaded', 'lost') ORDER BY id""",
+        WHERE {_CHOSEN} AND (
+            kind IN ('load', 'loaded', 'unload', 'unloaded', 'lost')
+            OR kind IN ('adopted', 'bypassed') AND json_extract(facts, '$.ours')
+        ) ORDER BY id""",
     ),
     (
         "samples",

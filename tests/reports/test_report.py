@@ -145,6 +145,25 @@ def test_no_model_is_resident_while_the_daemon_is_down(folder):
     assert report["memory"]["watched_s"] == pytest.approx(2 * 3600, rel=0.01)
 
 
+def test_a_model_that_another_program_loaded_is_resident_from_then(folder):
+    (folder / "state").mkdir()
+    store = history.History(folder / "state")
+    for ago_s, kind, facts in (
+        (900, "bypassed", {"model": "stranger", "ours": False}),
+        (800, "adopted", {"model": "gen", "ours": True}),
+        (700, "lost", {"model": "gen"}),
+        (300, "bypassed", {"model": "gen", "ours": True}),
+        (250, "unload", {"model": "gen", "reason": "idle"}),
+    ):
+        with patch.object(history.time, "time", return_value=UNTIL_S - ago_s):
+            store.event(kind, **facts)
+    asyncio.run(store.flush({}))
+    store.close()
+    report = report_of(folder)
+    assert {name: model["resident_s"] for name, model in report["models"].items()} == {"gen": 150}
+    assert "without hotseat (loads: 2)" in report["advice"][0]
+
+
 @pytest.mark.parametrize("since", ["24", "soon", "0h", "-3h", ""])
 def test_a_bad_period_is_refused(folder, since):
     done = command(fake_settings(folder), "report", f"--since={since}")

@@ -38,6 +38,7 @@ FOR_DEGRADED: dict[str, str] = {
 def advice(report: Json, settings: Settings) -> list[str]:
     points = chain(
         _strain(report["memory"]),
+        _bypasses(report["bypasses"]),
         _faults(report),
         _switching(report, settings),
         _degraded(report["routes"]),
@@ -56,6 +57,14 @@ def _strain(memory: Json | None) -> Iterator[str]:
         f"Memory was strained for {duration(memory['strained_s'])}, with up to "
         f"{size(memory['most_swap_out_bytes_per_s'])}/s going to swap. {remedy}"
     )
+
+
+def _bypasses(count: int) -> Iterator[str]:
+    if count:
+        yield (
+            f"Other programs loaded models in Ollama without hotseat (loads: {count:,}). Point "
+            "them at hotseat's `listen` address, so that they take turns."
+        )
 
 
 def _faults(report: Json) -> Iterator[str]:

@@ -34,24 +34,21 @@ def draw(report: Json, zone: tzinfo | None, figure: Figure) -> None:
     )
     _seat(seat, series, colours)
     _loads(loads, report["loads"], colours)
-    footprints = {
-        name: _line(held, series, model["footprint_bytes"], GIB, colours[name])
-        for name, model in series["models"].items()
-    }
+    footprints = {name: _footprint(held, series, name, colours[name]) for name in colours}
     _label(held, "Footprints, GiB", footprints)
     lines = {
-        "room": _line(room, series, series["room_bytes"], GIB, "#444444"),
-        "swap used": _line(room, series, series["swap_used_bytes"], GIB, "#8250df"),
+        "room": _line(room, series, "room_bytes", GIB, "#444444"),
+        "swap used": _line(room, series, "swap_used_bytes", GIB, "#8250df"),
     }
     _label(room, "Memory, GiB", lines)
     lines = {
-        "refaults": _line(swap, series, series["refault_bytes_per_s"], MIB, "#999999"),
-        "swap in": _line(swap, series, series["swap_in_bytes_per_s"], MIB, "#1a7f37"),
-        "swap out": _line(swap, series, series["swap_out_bytes_per_s"], MIB, "#8250df"),
+        "refaults": _line(swap, series, "refault_bytes_per_s", MIB, "#999999"),
+        "swap in": _line(swap, series, "swap_in_bytes_per_s", MIB, "#1a7f37"),
+        "swap out": _line(swap, series, "swap_out_bytes_per_s", MIB, "#8250df"),
     }
     _label(swap, "Swap rates, MiB/s", lines)
     swap.set_ylim(top=max(1, swap.get_ylim()[1]))
-    _line(pressure, series, series["stage"], 1, "#cf222e")
+    _line(pressure, series, "stage", 1, "#cf222e")
     _label(pressure, "Pressure", {})
     pressure.set_yticks([0, 1.5, 3], ["calm", "strained", "high"])
     pressure.set_ylim(-0.2, 3.2)
@@ -94,19 +91,29 @@ def _loads(axes: Axes, loads: list[Json], colours: dict[str, str]) -> None:
     _label(axes, "Each switch or load, s", dots)
 
 
-def _line(axes: Axes, series: Json, values: list[float | None], unit: int, colour: str) -> Artist:
+def _footprint(axes: Axes, series: Json, name: str, colour: str) -> Artist:
+    """A sample does not stand for a model that has left since."""
+    model = series["models"][name]
+    is_there = np.add(model["resident_s"], model["footprint_bytes"]) > 0
+    return _steps(axes, series, _filled(series, model["footprint_bytes"]) * is_there / GIB, colour)
+
+
+def _line(axes: Axes, series: Json, name: str, unit: int, colour: str) -> Artist:
+    return _steps(axes, series, _filled(series, series[name]) / unit, colour)
+
+
+def _filled(series: Json, values: list[float | None]) -> Series:
     """A sample stands until the next is due, and a longer gap is left blank."""
     places = np.arange(len(values))
     sampled = np.array([stage is not None for stage in series["stage"]])
     latest = np.maximum.accumulate(np.where(sampled, places, 0))
-    heights = np.array(values, dtype=float)[latest] / unit
-    heights[~sampled[latest] | ((places - latest) * series["slot_s"] > LONGEST_SAMPLE_GAP_S)] = (
-        np.nan
-    )
-    [line] = axes.plot(
-        _edges(series).repeat(2)[1:-1], heights.repeat(2), color=colour, linewidth=1.2
-    )
-    return line
+    stands = sampled[latest] & ((places - latest) * series["slot_s"] <= LONGEST_SAMPLE_GAP_S)
+    return np.where(stands, np.array(values, dtype=float)[latest], np.nan)
+
+
+def _steps(axes: Axes, series: Json, heights: Series, colour: str) -> Artist:
+    times = _edges(series).repeat(2)[1:-1]
+    return axes.plot(times, heights.repeat(2), color=colour, linewidth=1.2)[0]
 
 
 def _label(axes: Axes, title: str, legend: dict[str, Artist]) -> None:

@@ -37,6 +37,7 @@ def summarise(records: Records, settings: Settings) -> Json:
         "models": models,
         "switches": len(switched),
         "switching_s": sum(load.unload_s + load.load_s for load in switched),
+        "bypasses": sum(tally.number for tally in records.of("bypassed")),
         "waits": dict(_waits(records.of("ended"))),
         "routes": _routes(records.of("routed")),
     }

@@ -47,7 +47,7 @@ def loads(changes: list[Change]) -> Iterator[Load]:
             if gone and (gone.model == model or change.at_s - gone.at_s > SAME_SWITCH_WITHIN_S):
                 gone = None
             begun[model], gone = (change, gone), None
-        elif model in begun:
+        elif change.kind == "loaded" and model in begun:
             start, old = begun.pop(model)
             yield Load(
                 start.at_s,
@@ -76,14 +76,13 @@ def stays(records: Records) -> Iterator[Stay]:
     # A model that was there before the period began has no load in it.
     came_s = {model: max(times_s[0], records.since_s) for model, times_s in seen_s.items()}
     for change in records.changes:
-        if change.kind == "loaded":
-            came_s[change.model] = change.at_s
-        elif change.model in came_s:
-            from_s = came_s.pop(change.model)
-            if change.kind == "load":
-                yield from cut_short(change.model, from_s, change.at_s)
-            else:
+        if (from_s := came_s.pop(change.model, None)) is not None:
+            if change.kind in ("unload", "unloaded", "lost"):
                 yield Stay(change.model, min(from_s, change.at_s), change.at_s)
+            elif change.kind != "loaded":
+                yield from cut_short(change.model, from_s, change.at_s)
+        if change.kind in ("loaded", "adopted", "bypassed"):
+            came_s[change.model] = change.at_s
     for model, from_s in came_s.items():
         for stay in cut_short(model, from_s, records.until_s + records.slot_s):
             goes_on = records.until_s - stay.until_s < LONGEST_SAMPLE_GAP_S
