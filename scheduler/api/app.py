@@ -17,6 +17,7 @@ from scheduler.api import (
     metrics,
     ollama,
     ollama_models,
+    profile,
     state,
     systemone,
 )
@@ -26,7 +27,7 @@ from scheduler.daemon.lasting import Lasting
 from scheduler.engines.protocol import UPSTREAM_MARK
 from scheduler.errors import Fault, HotseatError
 
-MODULES = (systemone, chat, ollama, ollama_models, state, jobs, lessons, metrics)
+MODULES = (systemone, chat, ollama, ollama_models, state, jobs, lessons, metrics, profile)
 LOOPBACK = r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 
 
@@ -65,8 +66,10 @@ def _check_port_request(request: Request) -> None:
         raise HotseatError(Fault.FORBIDDEN, "The Host header must name a loopback address.")
     if origin is not None and origin != f"http://{host}":
         raise HotseatError(Fault.FORBIDDEN, "Web pages may not call hotseat (foreign Origin).")
-    if request.scope["path"].startswith((jobs.PATH, lessons.PATH)):
-        raise HotseatError(Fault.FORBIDDEN, "Jobs and lessons are served only on the socket.")
+    if request.scope["path"].startswith((jobs.PATH, lessons.PATH, profile.PATH)):
+        raise HotseatError(
+            Fault.FORBIDDEN, "Jobs, lessons and profiles are served only on the socket."
+        )
 
 
 async def _on_routing_error(request: Request, error: Exception) -> Response:

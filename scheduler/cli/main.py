@@ -18,6 +18,7 @@ COMMANDS = {
     "generate": ("generate", "Write text."),
     "status": ("state", "Show memory, the models and the queue."),
     "explain": ("state", "Say why a job went where it did."),
+    "profile": ("profile", "Measure each model on this machine."),
     "report": ("report", "Report on memory, switches and waits, with a page of plots."),
     "simulate": ("simulate", "Compare orders of work on a virtual clock."),
     "eval": ("evaluate", "Find out whether the judge is worth loading for a question."),

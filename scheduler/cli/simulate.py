@@ -22,8 +22,8 @@ def simulate(
     Parameters
     ----------
     profile
-        Costs: `m1-16gb`, `measured` for this machine's, or a file. The default is `measured` for
-        the history and `m1-16gb` otherwise.
+        Costs: `m1-16gb`, `measured` for the history's, `profiled` for those of `hotseat profile`,
+        or a file. The default is `measured` for the history and `m1-16gb` otherwise.
     workload
         `history` replays the daemon's latest work. The default is each of the other three.
     seeds
@@ -32,6 +32,7 @@ def simulate(
     from rich.console import Console
     from rich.progress import track
 
+    from scheduler.daemon.profile import FILE_NAME
     from scheduler.reports.simulation import print_comparison
     from scheduler.settings import load_settings
     from scheduler.simulation import recorded
@@ -42,6 +43,8 @@ def simulate(
     name = profile or ("measured" if workload == "history" else "m1-16gb")
     if name == "measured":
         costs = recorded.measured_profile(load_settings(config))
+    elif name == "profiled":
+        costs = load_profile(str(load_settings(config).state_dir / FILE_NAME))
     else:
         costs = load_profile(name)
     results = {}

@@ -30,6 +30,14 @@ class Described:
 
 
 @dataclass(frozen=True, slots=True)
+class Profiled:
+    """Costs that were measured on purpose, in place of those learned so far."""
+
+    model: str
+    costs: Costs
+
+
+@dataclass(frozen=True, slots=True)
 class Arrived:
     task: Task
 
@@ -127,6 +135,7 @@ class Tick:
 
 Event = (
     Described
+    | Profiled
     | Arrived
     | Wanted
     | Dismissed

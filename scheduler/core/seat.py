@@ -81,6 +81,8 @@ class Seat:
         match event:
             case events.Described():
                 self.residency.describe(event)
+            case events.Profiled(model, costs):
+                self.models[model].costs = costs
             case events.Arrived(task):
                 yield from self._admit(task, now_s)
             case events.Wanted(model, priority):

@@ -12,6 +12,7 @@ from scheduler.daemon.dispatcher import Dispatcher
 from scheduler.daemon.history import History
 from scheduler.daemon.jobstore import JobStore
 from scheduler.daemon.metrics import Metrics
+from scheduler.daemon.profiling import Profiler
 from scheduler.engines.fleet import Fleet
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sensor import Sensor
@@ -35,7 +36,8 @@ class Daemon:
         self.desk = Desk(settings, engines, self.dispatcher, self.history)
         self.auditor = Auditor(self.desk)
         self.metrics = Metrics(self.desk)
-        self.history.observers.append(self.metrics.observe)
+        self.profiler = Profiler(self.desk)
+        self.history.observers += [self.metrics.observe, self.profiler.observe]
         self._preparing: list[asyncio.Task[None]] = []
         # With a grace time, one stall of the loop would drop a chore for good.
         self._chores = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})

@@ -22,6 +22,7 @@ from scheduler.daemon import summaries
 from scheduler.daemon.clock import now_s
 from scheduler.daemon.database import Database, read_only
 from scheduler.daemon.jobs import Job
+from scheduler.daemon.profile import profiled_costs
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Sample
 
@@ -70,6 +71,7 @@ class History:
             log.warning("%s is damaged (%s); it is set aside, and costs start afresh", path, error)
             path.rename(path.with_suffix(".damaged"))
             self._database, self._costs = _open(path)
+        self._costs = profiled_costs(state_dir) | self._costs
         self._rows: dict[str, deque[Row]] = {
             table: deque(maxlen=MOST_UNWRITTEN_ROWS) for table in MOST_ROWS
         }

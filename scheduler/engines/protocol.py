@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from scheduler.core.events import Kind
@@ -138,6 +139,7 @@ class Weights:
     working_bytes: int = 0
     kind: Kind = Kind.GENERATES
     fills_a_cache: bool = False
+    file: Path | None = None  # where the engine itself reads the weights from
 
 
 class Engine(Protocol):

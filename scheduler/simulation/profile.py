@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from scheduler.core.costs import Costs
+from scheduler.daemon.profile import MachineProfile
 from scheduler.errors import Fault, HotseatError
 
 Positive = Annotated[float, Field(gt=0, le=1e9)]
@@ -54,11 +55,30 @@ def load_profile(name: str) -> Profile:
     source = ready.get(name) or Path(name)
     try:
         text = (source / "costs.toml" if source.is_dir() else source).read_text("utf-8-sig")
+        if name.endswith(".json"):
+            return _pair(MachineProfile.model_validate_json(text))
         return Profile.model_validate(tomllib.loads(text))
     except ValidationError as error:
         reason = "; ".join(
             f"{'.'.join(map(str, e['loc'])) or 'file'}: {e['msg']}" for e in error.errors()
         )
     except (OSError, ValueError) as error:
-        reason = f"{error}. The ready profiles are {', '.join(ready)} and measured"
+        reason = (
+            f"{error}. The ready profiles are {', '.join(ready)}, measured and, after "
+            "`hotseat profile`, profiled"
+        )
     raise HotseatError(Fault.INVALID_REQUEST, f"Cannot use the profile {name}: {reason}.")
+
+
+def _pair(machine: MachineProfile) -> Profile:
+    models = {
+        name: model.model_dump(include=set(ModelCosts.model_fields))
+        for name, model in machine.models.items()
+        if name in (machine.generator, machine.judge)
+    }
+    if len(models) < 2:
+        raise ValueError("it does not measure both a generator and a judge")
+    roles = {"generator": machine.generator, "judge": machine.judge}
+    return Profile.model_validate(
+        {"version": 1, "description": "profiled here", "models": models, **roles}
+    )

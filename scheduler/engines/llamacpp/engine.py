@@ -184,6 +184,7 @@ class LlamaCppEngine:
             estimate_bytes=report.weights_bytes + report.cache_bytes + report.other_bytes,
             working_bytes=2 * report.cache_bytes,
             kind=Kind.EMBEDS if report.embeds else Kind.GENERATES,
+            file=report.path,
         )
         return self._weights
 
