@@ -154,7 +154,9 @@ def _likeliest_separator(text: str, columns: int) -> str:
 def _is_plain(text: str, separator: str, columns: int) -> bool:
     """Programs write tab-separated rows a line each, with no thought for quotes in the text."""
     lines = filter(str.strip, text.split("\n"))
-    return separator == "\t" and columns > 1 and all(line.count("\t") == columns - 1 for line in lines)
+    return (
+        separator == "\t" and columns > 1 and all(line.count("\t") == columns - 1 for line in lines)
+    )
 
 
 def _plain_lines(text: str, separator: str, first: int) -> Iterator[Line]:

@@ -103,7 +103,10 @@ def _study(file: Path, options: Common) -> "Iterator[Study]":
         options.no,
     )
     dataset = load(file, options.question, columns, options.at_least)
-    scale, bench = Scale(dataset.question, options.at_least), Bench(load_settings(options.config), options.fresh)
+    scale, bench = (
+        Scale(dataset.question, options.at_least),
+        Bench(load_settings(options.config), options.fresh),
+    )
     study = Study(bench, dataset, scale, options.margin, options.yardstick, options.yardstick_model)
     try:
         yield study

@@ -95,7 +95,8 @@ def check(request: Judgment, first: Reader, desk: Desk) -> dict[str, float] | No
         if isinstance(question, Score) and (options.at_least or 0) >= len(question.criteria):
             last = len(question.criteria) - 1
             raise _invalid(
-                f"at_least is {options.at_least}, but the last level of {name!r} is {last}.")
+                f"at_least is {options.at_least}, but the last level of {name!r} is {last}."
+            )
         if taught and not taught.covers(question):
             raise _invalid(
                 f"{name!r} has another type or other options than {taught.name} was for."

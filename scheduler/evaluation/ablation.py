@@ -52,7 +52,10 @@ def read_steps(path: Path, question: Question, layouts: list[str]) -> list[Step]
     try:
         variants = TypeAdapter(list[Variant]).validate_python(read_json(path))
     except ValidationError as error:
-        place, told = error.errors()[0]["loc"], error.errors()[0]["msg"].removeprefix("Value error, ")
+        place, told = (
+            error.errors()[0]["loc"],
+            error.errors()[0]["msg"].removeprefix("Value error, "),
+        )
         which = f"variant {int(place[0]) + 1}: " if place else ""
         raise invalid(f"Cannot use {path}: {which}{told}.") from None
     if not 0 < len(variants) <= MOST_VARIANTS:
@@ -65,7 +68,9 @@ def read_steps(path: Path, question: Question, layouts: list[str]) -> list[Step]
         change = variant.change
         if condition == "wording":
             is_text = isinstance(value, str)
-            reworded = as_question(last.model_dump() | {"instructions": value} if is_text else value)
+            reworded = as_question(
+                last.model_dump() | {"instructions": value} if is_text else value
+            )
             names = [[name for name, _ in one.options()] for one in (last, reworded)]
             if Choice in (type(last), type(reworded)) and names[0] != names[1]:
                 raise invalid("A new wording of a choice must keep its options, in their order.")

@@ -38,7 +38,7 @@ def probabilities_of(answer: Json, question: Json) -> list[float]:
     return [float(answer["probabilities"].get(name, 0)) for name in names]
 
 
-def _is_passing(error: Exception) -> bool:
+def _is_passing(error: BaseException) -> bool:
     return isinstance(error, HotseatError) and error.fault in WORTH_ANOTHER_TRY + NOT_THE_JOBS_FAULT
 
 
@@ -60,7 +60,12 @@ class Bench:
         self.store = Store(settings.state_dir)
 
     def read(
-        self, model: str, examples: Sequence[Example], question: Question, title: str, **options: Any
+        self,
+        model: str,
+        examples: Sequence[Example],
+        question: Question,
+        title: str,
+        **options: Any,
     ) -> Pass:
         """With no lesson, unless one is named. The title tells apart passes that ask the same."""
         known = self.models.get(model)
@@ -103,7 +108,9 @@ class Bench:
             asked, state = example.asked(question), State(example.state)
             if not in_one:  # there are too few letters, so it writes the option itself
                 names = "\n".join(name for name, _ in asked.options())
-                text = f"{as_text(asked.instructions or '')}\n{names}\nAnswer with one of these only."
+                text = (
+                    f"{as_text(asked.instructions or '')}\n{names}\nAnswer with one of these only."
+                )
                 return [{"role": "user", "content": f'Text: "{state.text}"\n\n{text}'}]
             return [
                 {"role": one.role, "content": "".join(segment.text for segment in one.segments)}
@@ -131,7 +138,11 @@ class Bench:
         identity = spelled, self._identities([self.generator], {})
         asker = Asker(title, identity, _patiently(ask), self.settings.limits.keep_results)
         requests = [
-            {"messages": messages(one), "temperature": temperature, "seed": int(one.digest(), 16) >> 9}
+            {
+                "messages": messages(one),
+                "temperature": temperature,
+                "seed": int(one.digest(), 16) >> 9,
+            }
             for one in examples
         ]
         return run_pass(self.store, asker, requests, fresh=self._fresh)

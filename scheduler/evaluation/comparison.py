@@ -44,7 +44,9 @@ def evaluate(
     if bench.judge and passes[JUDGE]:
         again[JUDGE] = _read_again(study, bench.judge)
         passes[AUTO] = study.count(AUTO, study.read("auto", AUTO, lesson=lesson or False))
-    counted = {name: done for name in (WRITTEN, READ, TAUGHT, JUDGE, AUTO) if (done := passes.get(name))}
+    counted = {
+        name: done for name in (WRITTEN, READ, TAUGHT, JUDGE, AUTO) if (done := passes.get(name))
+    }
 
     rows, targets, groups = study.usable()
     is_held_out, tried = ~np.isin(rows, development), None
@@ -53,7 +55,9 @@ def evaluate(
         for part in (is_held_out, ~is_held_out):
             study.check_classes(targets[part])
         truth = study.scale.truth(targets[~is_held_out])
-        tried = ablation.compare_steps(study.scale, steps, varied, places, truth, groups[~is_held_out])
+        tried = ablation.compare_steps(
+            study.scale, steps, varied, places, truth, groups[~is_held_out]
+        )
     rows, targets, groups = rows[is_held_out], targets[is_held_out], groups[is_held_out]
     thresholds = sorted({*THRESHOLDS, 0.5 if threshold is None else threshold})
     result = _compare(study, counted, rows, targets, groups, threshold, thresholds)
@@ -69,7 +73,9 @@ def _lesson(study: Study, named: str | None) -> str | None:
         return None
     name = named or max(own, key=lambda one: one["taught_at_s"])["name"]
     taught = study.bench.client.request("GET", f"/hotseat/lessons/{quote(name, safe='')}")
-    if any(one["name"] == taught["name"] and study.bench.generator in one["stale_for"] for one in known):
+    if any(
+        one["name"] == taught["name"] and study.bench.generator in one["stale_for"] for one in known
+    ):
         study.notes.append(f"The lesson {name} is stale, so it was not used.")
         return None
     if seen := len(set(taught["rows"]) & {one.digest() for one in study.dataset.examples}):
@@ -108,15 +114,21 @@ def _compare(
     others = [name for name in answers if name != READ]
     pairs = [(own, merits[READ]) for own in (*(merits[name] for name in others), overlap)]
     pairs += [(merits[AUTO], merits[JUDGE])] if AUTO in merits else []
-    better = dict(zip([*others, "overlap", "auto"], gains(scale, pairs, truth, groups), strict=False))
+    better = dict(
+        zip([*others, "overlap", "auto"], gains(scale, pairs, truth, groups), strict=False)
+    )
     losses = _loss_differences(study, answers, others, targets, groups)
     costs = _costs(study)
-    systems = {}
+    systems: dict[str, Json] = {}
     for name, found in answers.items():
         seconds = float(passes[name].of("seconds", rows).mean())
-        systems[name] = metrics.summary(scale, found, targets, 0.5 if threshold is None else threshold) | {
+        systems[name] = metrics.summary(
+            scale, found, targets, 0.5 if threshold is None else threshold
+        ) | {
             "seconds": seconds,
-            "against_read": {"quality": asdict(better[name]), **losses[name]} if name in others else None,
+            "against_read": {"quality": asdict(better[name]), **losses[name]}
+            if name in others
+            else None,
             "thresholds": []
             if scale.is_choice
             else [metrics.at_threshold(scale, found, truth, one) for one in thresholds],
@@ -150,7 +162,10 @@ def _compare(
         "notes": study.notes,
         "table": [
             {"line": one.line, "id": one.id, "state": one.state}
-            | {name: _cell(study, found[at]) for name, found in ({"label": targets} | answers).items()}
+            | {
+                name: _cell(study, found[at])
+                for name, found in ({"label": targets} | answers).items()
+            }
             for at, one in enumerate(examples)
         ],
     }
@@ -186,7 +201,9 @@ def _costs(study: Study) -> Json:
     for role, name in (("generator", bench.generator), ("judge", bench.judge)):
         if name:
             own = status["models"][name]
-            load_s, unload_s = ((own["costs"] or {}).get(key) or 0 for key in ("load_s", "unload_s"))
+            load_s, unload_s = (
+                (own["costs"] or {}).get(key) or 0 for key in ("load_s", "unload_s")
+            )
             models[role] = {
                 "model": name,
                 "footprint_bytes": own["needed_bytes"],

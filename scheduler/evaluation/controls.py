@@ -17,7 +17,7 @@ SHUFFLES = 200
 
 def _words(*contents: object) -> set[str]:
     text = " ".join(as_text(content) for content in contents if content)
-    return set(re.findall(r"[^\W_]+", text.casefold())) - ENGLISH_STOP_WORDS
+    return set(re.findall(r"[^\W_]+", text.casefold())) - set(ENGLISH_STOP_WORDS)
 
 
 def word_overlap(scale: Scale, examples: Sequence[Example], truth: Rows) -> Array:
@@ -27,7 +27,9 @@ def word_overlap(scale: Scale, examples: Sequence[Example], truth: Rows) -> Arra
     def shares(example: Example) -> list[float]:
         state = _words(example.state)
         asked = [_words(example.asked(scale.question).instructions)]
-        return [len(state & own) / (len(own) or 1) for own in (options if scale.is_choice else asked)]
+        return [
+            len(state & own) / (len(own) or 1) for own in (options if scale.is_choice else asked)
+        ]
 
     found = np.array(list(map(shares, examples)))
     return scale.merits(found, truth) if scale.is_choice else found[:, 0]

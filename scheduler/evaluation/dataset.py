@@ -89,7 +89,9 @@ def load(path: Path, question_given: str | None, columns: Columns, at_least: int
     is_file = question_given is not None and question_given.lower().endswith(".json")
     given = read_json(Path(question_given or "")) if is_file else question_given
     question = Noul(instructions=OWN_INSTRUCTIONS) if given is None else as_question(given)
-    if at_least is not None and not (isinstance(question, Score) and 0 < at_least < len(question.criteria)):
+    if at_least is not None and not (
+        isinstance(question, Score) and 0 < at_least < len(question.criteria)
+    ):
         raise invalid("--at-least must be a level of a score, and not its lowest.")
     rows = read_rows(path, columns.state, columns.names)
     if len(rows) > MOST_ROWS:
@@ -114,7 +116,9 @@ def _example(row: Row, columns: Columns, instructions: str) -> Example:
     """Rows with the same text always share a group, or one would be held out from its twin."""
     state = row.content(columns.state)
     group = row.content(columns.group or "group") or state
-    return Example(row.line, row.values.get("id"), state, row.content(instructions), json.dumps(group))
+    return Example(
+        row.line, row.values.get("id"), state, row.content(instructions), json.dumps(group)
+    )
 
 
 def _target(row: Row, column: str, labels: Labels, path: Path) -> list[float]:

@@ -11,7 +11,6 @@ from scheduler.evaluation.intervals import Interval, gains, qualities
 from scheduler.evaluation.metrics import Array, Rows, Scale
 
 CHECKING_FOLDS = 2
-LAYER_TOLERANCE = 0.005
 
 
 @dataclass(frozen=True)
@@ -25,9 +24,17 @@ class Trial:
 
 
 def try_head(
-    scale: Scale, states: Mapping[int, Array], plain: Array, targets: Array, groups: Rows
+    scale: Scale,
+    states: Mapping[int, Array],
+    plain: Array,
+    targets: Array,
+    groups: Rows,
+    margin: float,
 ) -> Trial:
-    """To be adopted it must beat both the plain read and guessing, each at 2.5% risk."""
+    """The layer is the earliest within the margin of the best.
+
+    To be adopted, the head must beat both the plain read and guessing, each at a risk of 2.5%.
+    """
     truth = scale.truth(targets)
     parts = islice(fitting.folds(truth, groups), CHECKING_FOLDS)
     checks = np.concatenate([unknown for _, unknown in parts])
@@ -43,7 +50,7 @@ def try_head(
         for layer, own in sorted(states.items())
     }
     best = max(by_layer.values())
-    layer = next(layer for layer, found in by_layer.items() if found >= best - LAYER_TOLERANCE)
+    layer = next(layer for layer, found in by_layer.items() if found >= best - margin)
     head = fitting.head_predictor(states[layer][chooses], known[0])(states[layer][checks])
     read = fitting.calibrator(plain[chooses], known[0])(plain[checks])
     guess = np.tile(known[0].mean(axis=0), (len(checks), 1))

@@ -68,7 +68,7 @@ def hosted(yardstick: str, model: str | None) -> Asker:
     return Asker("Yardstick", (target, model), ask, keep_s=math.inf, at_once=4)
 
 
-def _worth_retrying(error: Exception) -> bool | float:
+def _worth_retrying(error: BaseException) -> bool | float:
     if not isinstance(error, httpx.HTTPStatusError):
         return isinstance(error, NEVER_SENT)
     status, wait = error.response.status_code, error.response.headers.get("retry-after", "")
@@ -127,7 +127,10 @@ def _chat_request(state: object, question: Json) -> Json:
 
 def _stated(content: str, question: Json) -> Json:
     """What is not on the answer is spread evenly. An answer is never less likely than the rest."""
-    stated, names = json.loads(re.findall(r"\{.*\}", content, re.DOTALL)[0]), list(_options(question))
+    stated, names = (
+        json.loads(re.findall(r"\{.*\}", content, re.DOTALL)[0]),
+        list(_options(question)),
+    )
     answer, confidence = stated["answer"], float(stated["confidence"])
     chosen = names.index(answer if isinstance(answer, str) else json.dumps(answer))
     if not 0 <= confidence <= 1:

@@ -54,7 +54,9 @@ def bootstrap(statistic: Callable[[Rows], Array], groups: Rows, seed: int = 0) -
             rng=seed,
         ).bootstrap_distribution
     # A plain percentile interval is too narrow for few groups; this widens it as Student's t does.
-    tail = stats.norm.cdf(np.sqrt(count / (count - 1)) * stats.t.ppf((1 - CONFIDENCE) / 2, count - 1))
+    tail = stats.norm.cdf(
+        np.sqrt(count / (count - 1)) * stats.t.ppf((1 - CONFIDENCE) / 2, count - 1)
+    )
     lows, highs = np.nanquantile(drawn.reshape(len(values), -1), [tail, 1 - tail], axis=1)
     return [Interval(*map(float, one)) for one in zip(values, lows, highs, strict=True)]
 

@@ -51,12 +51,14 @@ class Labels:
         return self._exact.get(text, self._loose.get(column_key(text)))
 
     def _spread(self, label: dict[str, Any] | list[Any]) -> list[float]:
-        shares = [_number(share) for share in label] if isinstance(label, list) else [0.0] * self._count
+        shares = (
+            [_number(share) for share in label] if isinstance(label, list) else [0.0] * self._count
+        )
         for name, share in label.items() if isinstance(label, dict) else ():
             if (index := self._index(name)) is None:
                 raise ValueError(f"the label names {name[:80]!r}: {self._expected()}")
             shares[index] += _number(share)
-        is_whole = abs(sum(shares) - 1) <= SUM_TOLERANCE and min(shares) >= 0
+        is_whole = abs(sum(shares) - 1) <= SUM_TOLERANCE and all(share >= 0 for share in shares)
         if len(shares) != self._count or not is_whole:
             raise ValueError(f"the label is not {self._count} probabilities that add up to 1")
         return [share / sum(shares) for share in shares]

@@ -102,7 +102,9 @@ def _roc(truth: Rows, scores: Array) -> dict[str, list[float]]:
     return {"false": false_shares[kept].tolist(), "true": true_shares[kept].tolist()}
 
 
-def at_threshold(scale: Scale, probabilities: Array, truth: Rows, threshold: float) -> dict[str, Any]:
+def at_threshold(
+    scale: Scale, probabilities: Array, truth: Rows, threshold: float
+) -> dict[str, Any]:
     """`lost_at_most` is the one-sided Clopper-Pearson bound on the share of true rows that fail."""
     counts = metrics.confusion_matrix(truth, scale.truth(probabilities, threshold), labels=[0, 1])
     (removed, let_through), (lost, kept) = counts.tolist()

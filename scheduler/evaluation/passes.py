@@ -49,7 +49,7 @@ class Pass:
 def run_pass(store: Store, asker: Asker, requests: Sequence[Json], *, fresh: bool = False) -> Pass:
     keys = [key_of(asker.identity, request) for request in requests]
     by_key = dict(zip(keys, requests, strict=True))
-    found = {} if fresh else {key: answer for key in by_key if (answer := store.get(key))}
+    found = {} if fresh else {key: kept for key in by_key if (kept := store.get(key))}
 
     def answer(key: str) -> tuple[str, Json]:
         try:
@@ -63,9 +63,10 @@ def run_pass(store: Store, asker: Asker, requests: Sequence[Json], *, fresh: boo
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     # This pool's threads do not hold up an exit, so Ctrl-C takes effect at once.
-    with ThreadPool(asker.at_once) as pool, Progress(
-        *columns, console=Console(stderr=True), auto_refresh=False
-    ) as progress:
+    with (
+        ThreadPool(asker.at_once) as pool,
+        Progress(*columns, console=Console(stderr=True), auto_refresh=False) as progress,
+    ):
         bar = progress.add_task(escape(asker.title), total=len(by_key), completed=len(found))
         for key, given in pool.imap_unordered(answer, [key for key in by_key if key not in found]):
             found[key] = given

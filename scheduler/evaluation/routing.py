@@ -27,7 +27,9 @@ def best_threshold(scale: Scale, probabilities: Array, truth: Rows) -> float | N
     """The middle one of those with the best kappa. A choice has none."""
     if scale.is_choice:
         return None
-    kappas = np.array([cohen_kappa_score(truth, scale.truth(probabilities, t)) for t in STEPS[1:-1]])
+    kappas = np.array(
+        [cohen_kappa_score(truth, scale.truth(probabilities, t)) for t in STEPS[1:-1]]
+    )
     best = STEPS[1:-1][kappas >= kappas.max() - 1e-9]
     return round(float(best[len(best) // 2]), 2)
 

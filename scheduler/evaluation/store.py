@@ -35,7 +35,9 @@ class Store:
             self._database = Database(self._path, MIGRATIONS, PRAGMAS)
         except (OSError, sqlite3.Error) as error:
             raise self._failure(error) from None
-        self._run(lambda db: db.execute("DELETE FROM answers WHERE expires_at_s < ?", [time.time()]))
+        self._run(
+            lambda db: db.execute("DELETE FROM answers WHERE expires_at_s < ?", [time.time()])
+        )
 
     def get(self, key: str) -> Any:
         query = "SELECT answer FROM answers WHERE key = ?"

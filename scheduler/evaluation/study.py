@@ -43,7 +43,9 @@ class Study:
             self.notes.append(f"The file has no labels, so rows are model-labelled by {yardstick}.")
 
     def read(self, model: str, title: str, **options: object) -> Pass:
-        return self.bench.read(model, self.dataset.examples, self.dataset.question, title, **options)
+        return self.bench.read(
+            model, self.dataset.examples, self.dataset.question, title, **options
+        )
 
     def count(self, title: str, done: Pass, *, is_needed: bool = False) -> Pass | None:
         """Rows that it failed on are left out everywhere. None if it answered too few to count."""
@@ -52,7 +54,9 @@ class Study:
         if failed:
             lines = ", ".join(str(examples[row].line) for row in failed[:MOST_NAMED_LINES])
             more = ", ..." * (len(failed) > MOST_NAMED_LINES)
-            told = f"{title}: no answer for {len(failed)} of {len(examples)} rows (line {lines}{more})"
+            told = (
+                f"{title}: no answer for {len(failed)} of {len(examples)} rows (line {lines}{more})"
+            )
             cause = done.answers[failed[0]]["error"]
             if len(failed) > len(examples) / 2:
                 if is_needed:
@@ -71,7 +75,9 @@ class Study:
             requests = [judgment(one, self.dataset.question) for one in self.dataset.examples]
             self._labels = run_pass(self.bench.store, self._hosted, requests)
         elif self.yardstick:
-            self._labels = read if self.yardstick == judge else self.read(self.yardstick, "Yardstick")
+            self._labels = (
+                read if self.yardstick == judge else self.read(self.yardstick, "Yardstick")
+            )
         if self._labels:
             self.count("Yardstick", self._labels, is_needed=True)
         return read if read is None or read is self._labels else self.count("Judge", read)
@@ -85,7 +91,9 @@ class Study:
             targets = np.array(self.dataset.targets)[rows]
         self.check_classes(targets)
         numbers: dict[str, int] = {}
-        groups = [numbers.setdefault(self.dataset.examples[row].group, len(numbers)) for row in rows]
+        groups = [
+            numbers.setdefault(self.dataset.examples[row].group, len(numbers)) for row in rows
+        ]
         return rows, targets, np.array(groups)
 
     def check_classes(self, targets: Array) -> None:

@@ -23,7 +23,11 @@ def teach(study: Study, name: str, threshold: float | None, with_head: bool) -> 
     if dataset.targets:
         groups = np.unique([one.group for one in dataset.examples], return_inverse=True)[1]
         _check_enough(study, np.array(dataset.targets), groups)
-    hidden = {"hidden": True} if with_head and bench.models[bench.generator]["engine"] != "ollama" else {}
+    hidden = (
+        {"hidden": True}
+        if with_head and bench.models[bench.generator]["engine"] != "ollama"
+        else {}
+    )
     read = study.read(bench.generator, READ, **hidden)
     study.count(READ, read, is_needed=True)
     judged = study.read_judge()
@@ -35,7 +39,7 @@ def teach(study: Study, name: str, threshold: float | None, with_head: bool) -> 
         return fitting.out_of_fold(fit, inputs, targets, truth, groups)
 
     layers, states = _states(read, rows)
-    trial = heads.try_head(scale, states, plain, targets, groups) if states else None
+    trial = heads.try_head(scale, states, plain, targets, groups, study.margin) if states else None
     head, source = None, plain
     if trial and trial.is_adopted:
         weights, offsets = fitting.fit_head(states[trial.layer], targets)
@@ -91,7 +95,9 @@ def _states(read: Pass, rows: Rows) -> tuple[int, dict[int, Array]]:
     if not all(hidden):
         return 0, {}
     return hidden[0]["layers"], {
-        int(layer): np.array([np.frombuffer(b64decode(one["states"][layer]), "<f4") for one in hidden])
+        int(layer): np.array(
+            [np.frombuffer(b64decode(one["states"][layer]), "<f4") for one in hidden]
+        )
         for layer in hidden[0]["states"]
     }
 

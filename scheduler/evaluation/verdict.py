@@ -22,7 +22,9 @@ class Worth(StrEnum):
 
 def has_enough(scale: Scale, truth: Rows, groups: Rows) -> bool:
     rarest = min(len(set(groups[truth == one].tolist())) for one in np.unique(truth))
-    return len(set(groups.tolist())) >= LEAST_GROUPS and (scale.is_choice or rarest >= LEAST_OF_A_CLASS)
+    return len(set(groups.tolist())) >= LEAST_GROUPS and (
+        scale.is_choice or rarest >= LEAST_OF_A_CLASS
+    )
 
 
 def worth(gain: Interval, margin: float) -> Worth:
@@ -50,8 +52,9 @@ def verdict(
             Worth.UNKNOWN: "Cannot tell without more rows",
         }[outcome]
         sentence = (
-            f"{opening}: the judge's {measure} differs from the generator's read by {gain.value:+.3f} "
-            f"(95% interval {gain.low:+.3f} to {gain.high:+.3f}), and the margin is {study.margin:g}"
+            f"{opening}: the judge's {measure} differs from the generator's read by "
+            f"{gain.value:+.3f} (95% interval {gain.low:+.3f} to {gain.high:+.3f}), and the margin "
+            f"is {study.margin:g}"
         )
         if study.yardstick and study.yardstick == study.bench.judge:
             sentence += "; the judge gave the labels, so this measures only how far they agree"

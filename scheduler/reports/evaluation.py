@@ -18,7 +18,10 @@ MARKERS = "osD^v"
 def sections(result: Json, *, with_plots: bool = False) -> list[Section]:
     asked = as_text(result["question"].get("instructions", result["question"]["type"]))
     rows = f"{result['rows']} held-out rows, in {result['groups']} independent groups"
-    opening: list[Block] = [Paragraph(result["verdict"]["sentence"]), Paragraph(f"{asked} On {rows}.")]
+    opening: list[Block] = [
+        Paragraph(result["verdict"]["sentence"]),
+        Paragraph(f"{asked} On {rows}."),
+    ]
     opening += [Points(result["notes"])] * bool(result["notes"])
     caption = "The diagonals are chance, and a perfect calibration."
     plots = [plot(partial(_draw, result), caption, 3.6)] if with_plots else []
@@ -37,7 +40,10 @@ def _quality(result: Json) -> Table:
     keys = ("quality", "mean_error", "brier", "calibration_error", "kappa", "seconds")
     rows = [[name, *(f"{one[key]:.3f}" for key in keys)] for name, one in result["systems"].items()]
     chance, overlap = (result["controls"][key] for key in ("shuffled_labels", "word_overlap"))
-    for name, quality in (("Word overlap", overlap["quality"]), ("Shuffled labels", chance["value"])):
+    for name, quality in (
+        ("Word overlap", overlap["quality"]),
+        ("Shuffled labels", chance["value"]),
+    ):
         rows.append([name, f"{quality:.3f}", *[""] * 5])
     headers = ["", result["measure"], "Mean error", "Brier", "Calib. error", "Kappa", "Seconds"]
     return Table(headers, rows, range(1, 7))
@@ -57,9 +63,10 @@ def _costs(result: Json) -> Iterator[str]:
     for system in result["systems"].values():
         if "judge_share" in system:
             yield (
-                f"`auto` sent {system['judge_share']:.0%} of rows to the judge, and differs from it "
-                f"by {interval(system['against_judge'])}. One request at a time, with a switch each "
-                f"way for those, a judgment takes {system['seconds_with_switches']:.3f} s (estimate)."
+                f"`auto` sent {system['judge_share']:.0%} of rows to the judge, and differs from "
+                f"it by {interval(system['against_judge'])}. One request at a time, with a switch "
+                f"each way for those, a judgment takes {system['seconds_with_switches']:.3f} s "
+                "(an estimate)."
             )
 
 
@@ -117,7 +124,10 @@ def _ablation(result: Json) -> list[Block]:
         for step in ablation["steps"]
     ]
     told = f"On {ablation['rows']} other rows. Each step keeps the changes above it."
-    return [Paragraph(told), Table(["", result["measure"], "Change", "Unanswered"], rows, range(1, 4))]
+    return [
+        Paragraph(told),
+        Table(["", result["measure"], "Change", "Unanswered"], rows, range(1, 4)),
+    ]
 
 
 def _draw(result: Json, figure: Figure) -> None:

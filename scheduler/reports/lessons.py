@@ -23,9 +23,9 @@ def taught(result: Json) -> Iterator[str]:
     if head:
         yield (
             f"A head on layer {head['layer']} of {head['layers']} is "
-            f"{'adopted' if head['is_adopted'] else 'not adopted'}: on {head['checking_rows']} rows "
-            f"that did not choose it, it got {head['quality']:.3f}, {interval(head['gain'])} "
-            "against the calibrated read."
+            f"{'adopted' if head['is_adopted'] else 'not adopted'}: on {head['checking_rows']} "
+            f"rows that did not choose it, it got {head['quality']:.3f}, "
+            f"{interval(head['gain'])} against the calibrated read."
         )
     if plan and plan["asks_judge"]:
         yield (
@@ -33,7 +33,7 @@ def taught(result: Json) -> Iterator[str]:
             f"{plan['judge_share']:.0%} of rows, for {plan['quality']:.3f}."
         )
     elif plan:
-        yield f"The judge is not clearly better ({interval(plan['gain'])}), so `auto` never loads it."
+        yield f"The judge is not clearly better: {interval(plan['gain'])}. `auto` never loads it."
     if lesson["threshold"] is not None:
         yield f"An answer passes at {lesson['threshold']:g}, on the lesson's scale."
     users = "name it" if lesson["is_family"] else "ask this very question, or name it,"

@@ -134,7 +134,9 @@ def test_a_bypass_that_leaves_no_room_releases_the_judge_and_is_named(stack, oll
 def test_jobs_wait_while_ollama_is_away_and_the_judge_goes_on(stack, ollama):
     with stack() as (daemon, api), ThreadPoolExecutor() as pool:
         options = {"temperature": 0, "num_predict": 150}
-        cut_off = pool.submit(api.generate, "writer:small", logprobs=True, **ENDLESS | {"options": options})
+        cut_off = pool.submit(
+            api.generate, "writer:small", logprobs=True, **ENDLESS | {"options": options}
+        )
         until(lambda: running(daemon)["output_tokens"])
         queued = pool.submit(daemon.client.judge, noul("Queued.", "gen"))
         ollama.stop()

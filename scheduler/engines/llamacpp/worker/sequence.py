@@ -52,13 +52,14 @@ class Sequence:
         """
         tokens, prefixes = prompt.tokens, self.prefixes
         cuts, needed_depth, start = self._cuts(prompt), depth, None
-        damaged: set[int] = set()
+        usable = cuts
         while start is None:
-            snapshot = self._longest_snapshot(tokens, lambda n: n in cuts and n not in damaged)
-            worthy = self._worth_writing(prompt, call.job, cuts, snapshot.length if snapshot else 0)
+            snapshot = self._longest_snapshot(tokens, usable)
+            on_disk = snapshot.length if snapshot else 0
+            worthy = self._worth_writing(prompt, call.job, cuts, on_disk)
             depth = math.inf if worthy else needed_depth  # a snapshot holds every layer
-            start = self._reuse(tokens, cuts, snapshot, depth)
-            damaged |= {snapshot.length} if snapshot else set()
+            if (start := self._reuse(tokens, cuts, snapshot, depth)) is None:
+                usable = [cut for cut in usable if cut != on_disk]
         # Reuse may have run a few tokens past a prefix that is worth keeping.
         slack = LEAST_GAIN_TOKENS if self._llama.can_rewind else 0
         to_write = [length for length in worthy if length >= start - slack]
@@ -177,11 +178,9 @@ class Sequence:
                 worthy.append(on_disk := length)
         return worthy
 
-    def _longest_snapshot(
-        self, tokens: list[int], is_usable: abc.Callable[[int], bool]
-    ) -> Snapshot | None:
+    def _longest_snapshot(self, tokens: list[int], cuts: abc.Sequence[int]) -> Snapshot | None:
         folder, identity = self.prefixes.folder, self.prefixes.identity
-        return folder.longest(identity, tokens, is_usable) if self._restores else None
+        return folder.longest(identity, tokens, cuts.__contains__) if self._restores else None
 
     def _restore_file(self, snapshot: Snapshot, tokens: list[int]) -> bool:
         if snapshot.is_intact():
