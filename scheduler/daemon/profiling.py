@@ -18,7 +18,7 @@ from scheduler.daemon.jobs import Job
 from scheduler.daemon.judgments import judge
 from scheduler.daemon.profile import MachineProfile, Measured
 from scheduler.daemon.requests import Judgment, Timing
-from scheduler.engines.protocol import Embed, Generate, Sampling, Warm, Work
+from scheduler.engines.protocol import Embed, Generate, Original, Sampling, Warm, Work
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.prompt import Message, Prompt, Segment
 from scheduler.memory import pagecache
@@ -88,7 +88,8 @@ class Profiler:
         load_s = await self._load(name)
         speeds = {}
         if weights.kind is Kind.EMBEDS:
-            await self._run(name, Embed(_asking(WORDS)))
+            original = Original("/api/embed", {"input": WORDS}, unread=())
+            await self._run(name, Embed(_asking(WORDS), original=original))
         else:
             speeds = await self._decoding(name) | await self._judging(name)
         footprint = engine.footprint() or self._seat.models[name].costs.peak
