@@ -1,28 +1,153 @@
-"""A small client of the daemon, for the commands.
+"""A small client of the daemon, for programs and for the commands.
 
 It uses http.client because importing httpx would double the time that a prompt hook takes to start.
 """
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException, HTTPResponse
 from json import dumps, load, loads
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack
 from urllib.parse import urlencode
 
 from scheduler.errors import Fault, HotseatError
+from scheduler.places import find_socket
+
+__all__ = [
+    "Answer",
+    "Choice",
+    "Client",
+    "Fault",
+    "HotseatError",
+    "Json",
+    "Options",
+    "Score",
+    "Text",
+    "Timing",
+    "YesNo",
+]
 
 Json = dict[str, Any]
+Content = str | Json | list[Any]
 STATUS_TIMEOUT_S = 10
+
+
+class Timing(TypedDict, total=False):
+    priority: Literal["interactive", "normal", "background"]
+    deadline_s: float
+
+
+class Options(Timing, total=False):
+    threshold: float | dict[str, float]
+    at_least: int
+    lesson: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """Which model answered, and why that one."""
+
+    model: str
+    route: str
+    reason: str
+    degraded: bool
+    close_call: bool
+    passed: bool | None  # None where there is no threshold
+    job: str
+
+    def __bool__(self) -> bool:
+        """Otherwise `if client.yes_no(...)` would take every no for a yes."""
+        raise TypeError("An answer is not true or false. Use `passed`, or its probability.")
+
+
+@dataclass(frozen=True)
+class YesNo(Answer):
+    probability: float
+
+
+@dataclass(frozen=True)
+class Choice(Answer):
+    choice: str
+    probabilities: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Score(Answer):
+    score: float
+    probabilities: list[float]
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    model: str
+    finish_reason: str
+    job: str
 
 
 class Client:
     """Each request has a connection of its own, so threads can share a client."""
 
-    def __init__(self, socket: Path) -> None:
-        self._socket = socket
+    def __init__(
+        self, socket: Path | str | None = None, *, config: Path | str | None = None
+    ) -> None:
+        """With no socket, finds the one that the commands would use."""
+        self.socket = Path(socket) if socket else find_socket(Path(config) if config else None)
+
+    def yes_no(
+        self, question: Content, state: Content, *, model: str = "auto", **options: Unpack[Options]
+    ) -> YesNo:
+        answer, origin = self._ask({"type": "noul"}, question, state, model, options)
+        return YesNo(answer["noul"], **origin)
+
+    def choose(
+        self,
+        question: Content,
+        state: Content,
+        choices: Sequence[str] | Mapping[str, Content | None],
+        *,
+        model: str = "auto",
+        **options: Unpack[Options],
+    ) -> Choice:
+        """The choices are labels, or a map from label to description."""
+        described = choices if isinstance(choices, Mapping) else dict.fromkeys(_listed(choices))
+        kind = {"type": "choice", "criteria": dict(described)}
+        answer, origin = self._ask(kind, question, state, model, options)
+        return Choice(answer["choice"], answer["probabilities"], **origin)
+
+    def score(
+        self,
+        question: Content,
+        state: Content,
+        levels: Sequence[Content],
+        *,
+        model: str = "auto",
+        **options: Unpack[Options],
+    ) -> Score:
+        """The levels go from lowest to highest, and count from 0."""
+        kind = {"type": "score", "criteria": _listed(levels)}
+        answer, origin = self._ask(kind, question, state, model, options)
+        return Score(answer["score"], list(answer["probabilities"].values()), **origin)
+
+    def generate(
+        self,
+        prompt: str,
+        *,
+        system: str | None = None,
+        model: str = "auto",
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        **timing: Unpack[Timing],
+    ) -> Text:
+        messages = [{"role": "system", "content": system}] if system else []
+        messages.append({"role": "user", "content": prompt})
+        sampling = {"max_tokens": max_tokens, "temperature": temperature}
+        reply = self.chat({"model": model, "messages": messages, "hotseat": timing, **sampling})
+        [choice], job = reply["choices"], reply["hotseat"]["job"]
+        return Text(choice["message"]["content"], reply["model"], choice["finish_reason"], job)
 
     def status(self) -> Json:
         return self.request("GET", "/hotseat/status", timeout_s=STATUS_TIMEOUT_S)
@@ -59,6 +184,16 @@ class Client:
             reply: Json = load(response)
         return reply
 
+    def _ask(
+        self, kind: Json, question: Content, state: Content, model: str, options: Options
+    ) -> tuple[Json, Json]:
+        asked = {"answer": kind | {"instructions": question}}
+        reply = self.judge({"model": model, "state": state, "questions": asked, "hotseat": options})
+        answer = reply["answers"]["answer"]
+        names = ("model", "route", "reason", "degraded", "close_call")
+        origin = {name: answer["hotseat"][name] for name in names}
+        return answer, origin | {"passed": answer.get("passed"), "job": reply["hotseat"]["job"]}
+
     @contextmanager
     def _send(
         self, method: str, target: str, body: Json | None, timeout_s: float | None = None
@@ -67,11 +202,12 @@ class Client:
             connection.sock = socket.socket(socket.AF_UNIX)
             connection.sock.settimeout(timeout_s)
             try:
-                connection.sock.connect(str(self._socket))
+                connection.sock.connect(str(self.socket))
             except OSError as error:
                 message = (
-                    f"No daemon answers on {self._socket} ({error.strerror or error}). "
-                    "Start one with `hotseat serve`, given the same settings."
+                    f"No daemon answers on {self.socket} ({error.strerror or error}). "
+                    "Start one with `hotseat service start` or `hotseat serve`, given the same "
+                    "settings."
                 )
                 raise HotseatError(Fault.NO_DAEMON, message) from None
             try:
@@ -81,8 +217,14 @@ class Client:
                     raise _error(load(response))
                 yield response
             except (OSError, HTTPException) as error:
-                message = f"The daemon on {self._socket} stopped answering ({error})."
+                message = f"The daemon on {self.socket} stopped answering ({error})."
                 raise HotseatError(Fault.NO_DAEMON, message) from None
+
+
+def _listed(items: Sequence[Any]) -> list[Any]:
+    if isinstance(items, str):
+        raise TypeError("Give a list: a string would be taken a letter at a time.")
+    return list(items)
 
 
 def _error(reply: Json) -> HotseatError:

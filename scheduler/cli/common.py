@@ -32,9 +32,8 @@ class Exit(IntEnum):
 
 def connect(config: Path | None) -> "Client":
     from scheduler.client import Client
-    from scheduler.places import find_socket
 
-    return Client(find_socket(config))
+    return Client(config=config)
 
 
 def print_json(value: Any) -> None:

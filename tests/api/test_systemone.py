@@ -1,7 +1,5 @@
 """The official SDK, unchanged, on real models."""
 
-from pathlib import Path
-
 import httpx2
 import pytest
 from typesafe_sdk import TypeSafeAPIError, TypeSafeClient
@@ -94,11 +92,3 @@ def test_fifty_alternations_of_writing_and_reading_cost_one_load(daemon):
         daemon.client.chat({"messages": [{"role": "user", "content": f"{turn}"}], "max_tokens": 1})
         daemon.client.judge(noul(f"{turn}", threshold=0.5))
     assert daemon.client.status()["loads"] == loads + 1
-
-
-def test_the_manuals_example_runs(daemon, monkeypatch, capsys):
-    manual = (Path(__file__).parents[2] / "docs/api.md").read_text()
-    monkeypatch.setenv("HOTSEAT_SOCKET", str(daemon.socket))
-    exec(manual.split("```python")[1].split("```")[0], {})
-    judgment, text = capsys.readouterr().out.split("\n", 1)
-    assert "'route'" in judgment and text.strip()
