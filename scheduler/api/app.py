@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from scheduler.api import (
     chat,
+    drain,
     faults,
     jobs,
     lessons,
@@ -27,7 +28,7 @@ from scheduler.daemon.lasting import Lasting
 from scheduler.engines.protocol import UPSTREAM_MARK
 from scheduler.errors import Fault, HotseatError
 
-MODULES = (systemone, chat, ollama, ollama_models, state, jobs, lessons, metrics, profile)
+MODULES = (systemone, chat, ollama, ollama_models, state, jobs, lessons, metrics, profile, drain)
 LOOPBACK = r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 
 
@@ -66,9 +67,9 @@ def _check_port_request(request: Request) -> None:
         raise HotseatError(Fault.FORBIDDEN, "The Host header must name a loopback address.")
     if origin is not None and origin != f"http://{host}":
         raise HotseatError(Fault.FORBIDDEN, "Web pages may not call hotseat (foreign Origin).")
-    if request.scope["path"].startswith((jobs.PATH, lessons.PATH, profile.PATH)):
+    if request.scope["path"].startswith((jobs.PATH, lessons.PATH, profile.PATH, drain.PATH)):
         raise HotseatError(
-            Fault.FORBIDDEN, "Jobs, lessons and profiles are served only on the socket."
+            Fault.FORBIDDEN, "Jobs, lessons, profiles and draining are served only on the socket."
         )
 
 

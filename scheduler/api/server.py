@@ -13,10 +13,11 @@ import uvicorn
 
 from scheduler.api import systemone
 from scheduler.api.app import make_app
-from scheduler.daemon import sockets
+from scheduler.daemon import logs, sockets
 from scheduler.daemon.daemon import Daemon
 from scheduler.daemon.desk import SHUTDOWN_GRACE_S
 from scheduler.daemon.lasting import Lasting
+from scheduler.daemon.watchdog import Watchdog
 from scheduler.engines.fleet import Fleet
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sensor import Sensor
@@ -30,7 +31,7 @@ KEEP_ALIVE_S = 600
 
 class Server(uvicorn.Server):
     def __init__(self, daemon: Daemon) -> None:
-        self._daemon = daemon
+        self._daemon, self._watchdog = daemon, Watchdog()
         self._lasting = Lasting(daemon.store, partial(systemone.answer, daemon))
         config = uvicorn.Config(
             make_app(daemon, self._lasting),
@@ -60,6 +61,7 @@ class Server(uvicorn.Server):
         await super().startup(sockets)
         self._daemon.start()
         self._lasting.start()
+        self._watchdog.ready()
         settings = self._daemon.desk.settings
         log.info(
             "listening on %s", " and ".join(filter(None, [str(settings.socket), settings.listen]))
@@ -68,6 +70,7 @@ class Server(uvicorn.Server):
             log.warning("the settings name no models; add a [models.NAME] table with a `source`")
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._watchdog.stopping()
         await self._lasting.stop()
         await asyncio.gather(super().shutdown(sockets), self._daemon.stop_work())
         await self._daemon.close()
@@ -79,8 +82,7 @@ def serve(
     make_engines: Callable[[Settings, Sensor], Fleet] = Fleet,
     make_sensor: Callable[[], Sensor] = Sensor,
 ) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("scheduler").setLevel(logging.INFO)
+    logs.to_stderr()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 

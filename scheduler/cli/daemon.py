@@ -1,11 +1,23 @@
 """Commands that work on the daemon's own settings and files."""
 
+from pathlib import Path
+
 from scheduler.cli.common import AsJson, Config, print_json
 from scheduler.units import size
 
 
-def serve(*, config: Config = None) -> None:
-    """Run the daemon until it gets SIGTERM or Ctrl-C."""
+def serve(*, log: Path | None = None, config: Config = None) -> None:
+    """Run the daemon until it gets SIGTERM or Ctrl-C.
+
+    Parameters
+    ----------
+    log
+        Write to this file, which is rotated, in place of standard error.
+    """
+    from scheduler.daemon import logs
+
+    if log:
+        logs.to_file(log)  # first, so that it holds whatever stops the start
     from scheduler.api import server
     from scheduler.settings import load_settings
 

@@ -52,6 +52,7 @@ class Desk:
         self.lessons = Lessons(settings.state_dir)
         self.on_job: Callable[[], None] = lambda: None  # for any job but an audit
         self.jobs: set[Job] = set()
+        self.drains = 0  # restarts that are waiting for the jobs in hand
         self.weights: dict[str, Weights] = {}  # of each model that has been prepared
         self.errors: dict[str, HotseatError] = {}  # why a model could not be prepared
         self._estimators: dict[str, Estimator] = {}
@@ -94,6 +95,7 @@ class Desk:
         """
         self._check_space(questions, size_bytes, share=0.5 if job_id else 1)
         job = Job(job_id or new_job_id(), timing.priority or Priority.NORMAL, now_s(), is_audit)
+        job.lasting = job_id is not None
         if not is_audit:
             self.on_job()
         loop, timer, fault = asyncio.get_running_loop(), None, None
@@ -121,7 +123,12 @@ class Desk:
             else:
                 self._shared.forget(job.id)
             self.history.job_ended(job, fault)
-            log.info("job %s %s in %.3f s", job.id, fault or "done", now_s() - job.arrived_s)
+            log.info(
+                "job %s %s in %.3f s: queued_s=%.3f load_s=%.3f run_s=%.3f evaluated=%d reused=%d",
+                *(job.id, fault or "done", now_s() - job.arrived_s),
+                *(job.queued_s, job.load_s, job.run_s),
+                *(job.usage.evaluated_tokens, job.usage.reused_tokens),
+            )
 
     def drop_open(self, job: Job) -> None:
         # The newest go first: dropping the oldest would give the seat to the next of them.
@@ -207,6 +214,8 @@ class Desk:
 
     def _check_space(self, questions: int, size_bytes: int, share: float) -> None:
         self.check_open()
+        if self.drains:
+            raise HotseatError(Fault.SHUTTING_DOWN, "The daemon is about to restart. Try again.")
         most = self.settings.limits.queue
         if questions > most:
             message = f"The request has {questions} questions, and `limits.queue` is {most}."

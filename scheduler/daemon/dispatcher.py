@@ -27,6 +27,7 @@ from scheduler.memory.sensor import SENSOR_ERRORS, Sensor
 log = logging.getLogger(__name__)
 
 OLDEST_USEFUL_SAMPLE_S = 1
+ROUTINE_STARTS = (Reason.RESIDENT, Reason.FIRST_IN_LINE)
 ENGINES_OWN_REASONS = (Reason.LOAD_FAILED, Reason.UNLOAD_FAILED, Reason.LOST)
 
 
@@ -133,13 +134,18 @@ class Dispatcher:
     def _carry_out(self, action: actions.Action) -> None:
         engines = self._engines.by_model
         match action:
-            case actions.Start(task):
+            case actions.Start(task, why):
+                if why.reason not in ROUTINE_STARTS:
+                    log.info("starting job %s on %s: %s", task.job, task.model, why)
                 self._start(self._tickets[task.id])
-            case actions.Pause(task):
+            case actions.Pause(task, why):
+                log.info("pausing job %s on %s: %s", task.job, task.model, why)
                 engines[task.model].pause(task.id)
-            case actions.Stop(task):
+            case actions.Stop(task, why):
+                log.info("stopping job %s on %s: %s", task.job, task.model, why)
                 engines[task.model].stop(task.id)
             case actions.Fail(task, why) if ticket := self._tickets.get(task.id):
+                log.info("failing job %s on %s: %s", task.job, task.model, why)
                 own_error = why.reason in ENGINES_OWN_REASONS and self._engine_error
                 self._settle(ticket, own_error or refusal(task.model, why))
             case actions.Load(model, why):

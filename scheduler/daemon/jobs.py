@@ -24,6 +24,7 @@ class Job:
     arrived_s: float
     is_audit: bool = False
     deadline_at_s: float = math.inf
+    lasting: bool = False
     usage: Usage = field(default_factory=Usage)
     load_s: float = 0
     run_s: float = 0

@@ -1,5 +1,6 @@
 """Answers a judgment: reads the first model, and sends what is in doubt to the judge."""
 
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -20,6 +21,8 @@ from scheduler.judging.answers import LEAST_TRUSTED_MASS, Answer
 from scheduler.judging.asking import Asking, ask
 from scheduler.judging.lessons import Fitted
 from scheduler.judging.templates import State
+
+log = logging.getLogger(__name__)
 
 # A judge that is still downloading must not hold up a judgment that can do without it.
 JUDGE_READY_WITHIN_S = 5
@@ -70,6 +73,8 @@ async def judge(desk: Desk, job: Job, request: Judgment) -> dict[str, Verdict]:
     verdicts = await Patience(desk, job).through(attempt)
     for verdict in verdicts.values():
         desk.history.routed(job, verdict.model, verdict.route, verdict.why, verdict.degraded)
+        if verdict.degraded or verdict.why.numbers:
+            log.info("job %s answered by %s: %s", job.id, verdict.model, verdict.why)
     for name, verdict in verdicts.items():
         if verdict.answer.label_mass < LEAST_TRUSTED_MASS:
             raise HotseatError(

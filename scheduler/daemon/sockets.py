@@ -17,8 +17,7 @@ LONGEST_PATH_BYTES = 103  # macOS's limit
 @contextmanager
 def claim(settings: Settings) -> Iterator[list[socket.socket]]:
     path = settings.socket
-    if len(bytes(path)) > LONGEST_PATH_BYTES:
-        raise _refuse(f"The socket's path {path} is over {LONGEST_PATH_BYTES} bytes. Set `socket`.")
+    check_length(path)
     os.umask(0o077)
     with ExitStack() as stack:
         try:
@@ -38,6 +37,11 @@ def claim(settings: Settings) -> Iterator[list[socket.socket]]:
         except OSError as error:
             raise _refuse(f"Cannot start: {error}") from None
         yield sockets
+
+
+def check_length(path: Path) -> None:
+    if len(bytes(path)) > LONGEST_PATH_BYTES:
+        raise _refuse(f"The socket's path {path} is over {LONGEST_PATH_BYTES} bytes. Set `socket`.")
 
 
 def _lock(stack: ExitStack, path: Path, where: str) -> None:
