@@ -50,7 +50,7 @@ def launch(
     try:
         client = Client(socket)
         give_up_s = time.monotonic() + within_s
-        while not _answers(client):
+        while not answers(client):
             if process.poll() is not None or time.monotonic() > give_up_s:
                 message = f"The daemon did not start:\n{log.read_text()}"
                 raise HotseatError(Fault.CANNOT_START, message)
@@ -64,7 +64,7 @@ def launch(
         process.wait()
 
 
-def _answers(client: Client) -> bool:
+def answers(client: Client) -> bool:
     try:
         return bool(client.status())
     except HotseatError:

@@ -23,6 +23,8 @@ COMMANDS = {
     "simulate": ("simulate", "Compare orders of work on a virtual clock."),
     "eval": ("evaluate", "Find out whether the judge is worth loading for a question."),
     "teach": ("evaluate", "Fit a lesson for a question; list or remove lessons."),
+    "service": ("service", "Run the daemon under launchd or systemd."),
+    "completion": ("completion", "Print a script for shell completion."),
     "purge": ("daemon", "Delete every prefix snapshot."),
 }
 
@@ -33,8 +35,7 @@ def _version() -> str:
     return version("hotseat")
 
 
-def main() -> None:
-    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+def make_app() -> App:
     app = App(
         name="hotseat",
         help="Schedules local models that do not fit in memory together.",
@@ -44,8 +45,13 @@ def main() -> None:
     )
     for name, (module, summary) in COMMANDS.items():
         app.command(f"scheduler.cli.{module}:{name}", name=name, help=summary)
+    return app
+
+
+def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        code = app(exit_on_error=False)
+        code = make_app()(exit_on_error=False)
     except HotseatError as error:
         print(f"hotseat: {error}", file=sys.stderr)
         code = Exit.ERROR

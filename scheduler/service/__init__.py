@@ -1,0 +1,1 @@
+"""Runs the daemon under the user's launchd or systemd."""
