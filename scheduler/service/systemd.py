@@ -36,6 +36,7 @@ TimeoutStartSec={start_s}
 TimeoutStopSec={stop_s}
 # Long, as a machine that is swapping may stall a healthy daemon.
 WatchdogSec=120
+TimeoutAbortSec=2
 # SIGTERM goes to the daemon alone, so that its worker can finish.
 KillMode=mixed
 # A worker that the kernel kills fails one job, not the service.

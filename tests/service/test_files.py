@@ -64,6 +64,23 @@ def test_printing_writes_nothing(monkeypatch, folder):
     assert list(folder.iterdir()) == [config]
 
 
+@pytest.mark.parametrize(("lingers", "advice"), [("yes", 0), ("no", 1)])
+def test_a_user_who_does_not_linger_is_told_how_to(monkeypatch, tmp_path, lingers, advice):
+    (tmp_path / "loginctl").write_text(f"#!/bin/sh\necho {lingers}")
+    (tmp_path / "loginctl").chmod(0o700)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "".join(Systemd().advice()).count("loginctl enable-linger") == advice
+
+
+def test_with_no_service_manager_installing_says_so_and_writes_nothing(monkeypatch, folder):
+    config = write_settings(folder, {})
+    for name in ("PATH", "HOME", "XDG_CONFIG_HOME", "XDG_STATE_HOME"):
+        monkeypatch.setenv(name, str(folder))
+    done = command(config, "service", "install")
+    assert done.returncode == 2 and "ctl: No such file" in done.stderr
+    assert list(folder.iterdir()) == [config]
+
+
 def test_the_end_of_the_log_reaches_into_rotated_files(tmp_path):
     for name, text in {"log": "e\n", "log.1": "c\nd\n", "log.2": "a\nb\n"}.items():
         (tmp_path / name).write_text(text)

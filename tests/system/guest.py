@@ -15,16 +15,16 @@ MEMORY_MIB = 512
 DEBIAN = [
     "--variant=essential",
     "--architectures=amd64",
-    "--include=linux-image-cloud-amd64,python3,mount",
+    "--include=linux-image-cloud-amd64,python3,mount,systemd,dbus-user-session",
 ]
 # What the resident process and the scenarios import. The guest's workers need no llama.cpp.
 LIBRARIES = (
-    "apscheduler backports.zstd filelock httptools httpx platformdirs psutil pydantic-settings "
-    "pytimeparse2 starlette uvicorn xxhash"
+    "apscheduler backports.zstd cyclopts filelock httptools httpx platformdirs prometheus-client "
+    "psutil pydantic-settings pytimeparse2 stamina starlette uvicorn xxhash"
 )
 INIT = """#!/bin/sh
 export PATH=/usr/sbin:/usr/bin PYTHONPATH=/mnt:/opt/python
-mount -t cgroup2 none /sys/fs/cgroup
+mountpoint -q /sys/fs/cgroup || mount -t cgroup2 none /sys/fs/cgroup
 mkswap -q /dev/vdb && swapon /dev/vdb
 mount /dev/vdc /mnt
 cd /mnt && python3 -m "$module"
@@ -32,6 +32,8 @@ echo o > /proc/sysrq-trigger
 sleep 60
 """
 RESULT = "RESULT "
+ALONE = "init=/init.sh module={module}"
+UNDER_SYSTEMD = "systemd.run=/init.sh systemd.setenv=module={module}"
 
 
 def run(*command):
@@ -67,7 +69,7 @@ def image():
     return cached
 
 
-def run_in_guest(module, within_s=1500):
+def run_in_guest(module, boot=ALONE, within_s=1500):
     """Runs a module of this project, and returns the results that it printed."""
     cached = image()
     with tempfile.TemporaryDirectory() as work:
@@ -86,7 +88,7 @@ def run_in_guest(module, within_s=1500):
                 *("-nic", "none", "-nographic", "-no-reboot"),
                 *("-kernel", cached / "kernel", "-initrd", cached / "initrd"),
                 "-append",
-                f"root=/dev/vda rw console=ttyS0 quiet panic=-1 init=/init.sh module={module}",
+                f"root=/dev/vda rw console=ttyS0 quiet panic=-1 {boot.format(module=module)}",
                 *(part for drive in drives for part in ("-drive", drive)),
             ],
             stdin=subprocess.DEVNULL,
