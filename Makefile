@@ -5,13 +5,16 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.14; 
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test system-test lint install prerequisites lock
+.PHONY: demo test package-test system-test lint install prerequisites lock
 
 demo: $(READY)
 	@$(BIN)/hotseat demo
 
 test: $(READY)
 	$(BIN)/pytest
+
+package-test: $(READY)
+	$(BIN)/pytest tests/packaging/test_*.py
 
 system-test: $(READY)
 	$(BIN)/pytest -s tests/system/test_*.py

@@ -1,0 +1,58 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  test:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-24.04, macos-15] # the second is Apple Silicon
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip # holds the compiled llama.cpp
+      - uses: actions/cache@v4
+        with:
+          path: |
+            ~/.cache/huggingface
+            ~/.cache/hotseat/standins-*
+            ~/Library/Caches/hotseat/standins-*
+          key: models-${{ runner.os }}-${{ hashFiles('scheduler/demo/*.py') }}
+      - if: runner.os == 'Linux'
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes debian-archive-keyring fish mmdebstrap qemu-system-x86 zsh
+          sudo loginctl enable-linger "$USER"
+          echo "XDG_RUNTIME_DIR=/run/user/$(id -u)" >> "$GITHUB_ENV"
+      - if: runner.os == 'macOS'
+        run: brew install fish
+      - id: install
+        run: make install
+      - run: make lint
+      # Each of the rest runs even if another fails, so that one run shows all that a system gets wrong.
+      - if: ${{ !cancelled() && steps.install.outcome == 'success' }}
+        run: make test
+      - if: ${{ !cancelled() && steps.install.outcome == 'success' }}
+        run: make package-test
+      - name: The real service manager, sensors and GPU
+        if: ${{ !cancelled() && steps.install.outcome == 'success' }}
+        run: .ci/service
+      - name: Swap and systemd in a guest
+        if: ${{ !cancelled() && steps.install.outcome == 'success' && runner.os == 'Linux' }}
+        run: sudo make system-test
