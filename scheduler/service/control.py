@@ -59,8 +59,8 @@ class Service:
         before = self._installed_text()
         environment.adopt(manager.variables(text))
         manager.check()
-        self._check_start(manager.pid() if before else None)
-        if before not in (None, text) and manager.is_wanted():
+        self._check_start()
+        if before != text and manager.is_wanted():
             self._drain()
             manager.stop()
         try:
@@ -81,7 +81,7 @@ class Service:
 
     def start(self) -> None:
         self._require()
-        self._check_start(self._manager.pid())
+        self._check_start()
         self._start()
 
     def stop(self) -> None:
@@ -90,7 +90,7 @@ class Service:
 
     def restart(self, now: bool) -> None:
         self._require()
-        self._check_start(self._manager.pid())
+        self._check_start()
         if not now:
             self._drain()
         self._stop()
@@ -141,8 +141,7 @@ class Service:
             variables = self._manager.variables(text)
             config = Path(variables[CONFIG])
         except (ValueError, KeyError, ExpatError):
-            message = f"{self._manager.file} is damaged. Delete it, and install again."
-            raise failure(message) from None
+            raise failure(f"{self._manager.file} is damaged. Install again.") from None
         if self._config and self._config.expanduser().resolve() != config.resolve():
             raise failure(
                 f"The service runs with {config}, not {self._config}. "
@@ -161,14 +160,14 @@ class Service:
             message = "The service is not installed. Run `hotseat service install`."
             raise HotseatError(Fault.NOT_FOUND, message)
 
-    def _check_start(self, own_pid: int | None) -> None:
+    def _check_start(self) -> None:
         """Before anything is stopped, so that a mistake leaves the old daemon serving."""
         from scheduler.daemon.sockets import check_length
         from scheduler.settings import load_settings
 
         socket = load_settings().socket
         check_length(socket)
-        if _socket_of(own_pid) != socket.resolve() and answers(Client(socket)):
+        if _socket_of(self._manager.pid()) != socket.resolve() and answers(Client(socket)):
             raise failure(f"A daemon that is not the service answers on {socket}. Stop it first.")
 
     def _drain(self) -> None:

@@ -3,6 +3,7 @@
 import os
 import plistlib
 from pathlib import Path
+from xml.parsers.expat import ExpatError
 
 import psutil
 
@@ -75,7 +76,10 @@ class Launchd:
 
         The program itself is left out, as a framework build of Python changes it on starting.
         """
-        arguments = plistlib.loads(self.file.read_bytes())["ProgramArguments"][1:]
+        try:
+            arguments = plistlib.loads(self.file.read_bytes())["ProgramArguments"][1:]
+        except (FileNotFoundError, ValueError, KeyError, ExpatError):
+            return None
         processes = (process.info for process in psutil.process_iter(["pid", "cmdline"]))
         return next((p["pid"] for p in processes if (p["cmdline"] or [])[1:] == arguments), None)
 

@@ -113,6 +113,13 @@ def test_a_file_from_elsewhere_is_left_alone(mac):
     assert mac.plist.read_text() == "precious"
 
 
+def test_installing_mends_a_damaged_file(mac):
+    mac.install(), mac.run("stop")
+    mac.plist.write_text(mac.plist.read_text().replace("</dict>", ""))
+    assert "is damaged" in mac.run("start").stderr
+    assert mac.install()["state"] == "running"
+
+
 def test_logs_can_be_followed(mac, folder):
     mac.install()
     seen = folder / "seen"
