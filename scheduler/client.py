@@ -43,7 +43,8 @@ class Timing(TypedDict, total=False):
 class Options(Timing, total=False):
     threshold: float | dict[str, float]
     at_least: int
-    lesson: str
+    format: str
+    lesson: str | Literal[False]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -228,6 +229,8 @@ def _listed(items: Sequence[Any]) -> list[Any]:
 
 
 def _error(reply: Json) -> HotseatError:
+    if "error_type" in reply:  # Ollama's format
+        return HotseatError(Fault(reply["error_type"]), reply["error"])
     if "error" in reply:
         return HotseatError(Fault(reply["error"]["code"]), reply["error"]["message"])
     if isinstance(detail := reply["detail"], dict):

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from scheduler.client import Client, Fault, HotseatError
-from tests.support.daemons import fake
+from tests.support.daemons import chat, failure, fake
 
 
 @pytest.fixture(scope="module")
@@ -43,6 +43,12 @@ def test_a_choice_and_a_score(daemon):
 def test_generation(daemon):
     written = daemon.client.generate("Go.", system="steps=2", priority="interactive")
     assert (written.text, written.model, written.finish_reason) == ("1 2 ", "gen", "stop")
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/api/chat"])
+def test_an_error_is_typed_in_each_wire_format(daemon, path):
+    error = failure(daemon.client.request, "POST", path, chat(model="nobody"))
+    assert error.fault is Fault.UNKNOWN_MODEL and "nobody" in error.message
 
 
 def test_easy_mistakes_are_errors(daemon):

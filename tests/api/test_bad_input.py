@@ -107,6 +107,7 @@ def test_chat_errors_have_openais_shape_and_unknown_routes_are_typed(client):
         ("/hotseat/status", {"origin": "https://page.example"}, 403),
         ("/hotseat/status", {"origin": "null"}, 403),
         ("/hotseat/jobs", {}, 403),
+        ("/hotseat/drain", {}, 403),
         ("/hotseat/%6Aobs/x/history", {}, 403),
     ],
 )

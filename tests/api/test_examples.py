@@ -29,6 +29,7 @@ def _socket(daemon, monkeypatch):
         ),
         ("TypeSafe's SDK", [r"0\.\d+ (small|large) \{.*'route'"]),
         ("OpenAI's client", [r"small \s*\S"]),
+        ("Ollama's client", [r"\d+ \s*\S"]),
     ],
 )
 def test_python(heading, printed, capsys):
