@@ -41,7 +41,16 @@ jobs:
           sudo loginctl enable-linger "$USER"
           echo "XDG_RUNTIME_DIR=/run/user/$(id -u)" >> "$GITHUB_ENV"
       - if: runner.os == 'macOS'
-        run: brew install fish
+        run: |
+          brew install fish
+          chrome="/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
+          printf '#!/bin/sh\nexec "%s" "$@"\n' "$chrome" > "$(brew --prefix)/bin/chromium"
+          chmod +x "$(brew --prefix)/bin/chromium"
+      - uses: mamba-org/setup-micromamba@v2
+      - name: Install Ollama
+        run: |
+          micromamba create --yes --prefix "$RUNNER_TEMP/ollama" --channel conda-forge ollama=0.20.7
+          echo "$RUNNER_TEMP/ollama/bin" >> "$GITHUB_PATH"
       - id: install
         run: make install
       - run: make lint

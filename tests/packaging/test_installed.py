@@ -2,11 +2,14 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from scheduler.settings import load_settings
 
 PROJECT = Path(__file__).parents[2]
 
@@ -68,8 +71,12 @@ def test_the_demo_runs(hotseat):
     assert result["status"]["loads"] and result["rounds"][0]["note"]["choices"][0]["message"]
 
 
-def test_the_service_runs_this_installation(hotseat, folder):
-    (folder / "config.toml").touch()
+def test_init_writes_settings_and_the_service_runs_this_installation(hotseat, folder, monkeypatch):
+    with socket.socket() as no_ollama:
+        no_ollama.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("OLLAMA_HOST", f"127.0.0.1:{no_ollama.getsockname()[1]}")
+        run(hotseat, "init", "--config", folder / "config.toml")
+    assert load_settings(folder / "config.toml").generator
     text = run(hotseat, "service", "install", "--print", "--config", folder / "config.toml")
     assert str(hotseat.parent / "python") in text and str(folder / "config.toml") in text
     assert str(PROJECT) not in text
