@@ -69,12 +69,15 @@ class Residency:
             return None
         return Unload(min(residents, key=lambda other: self._attachment(other, now_s)).name, why)
 
-    def keeps_apart(self, first: Model, second: Model, now_s: float) -> Why | None:
-        """Why these two would not be resident together, on the machine as it is now."""
-        joining, staying = sorted((first, second), key=lambda one: one.state is State.RESIDENT)
-        if joining.state is State.RESIDENT:
+    def fit_together(self, first: str | None, second: str | None, now_s: float) -> bool | None:
+        """On the machine as it is now. None unless these are two models that it knows."""
+        pair = [model for name, model in self.models.items() if name in (first, second)]
+        if len(pair) < 2:
             return None
-        return admission.cannot_join(joining, [staying], self.gauge, self._policy, now_s)
+        joining, staying = sorted(pair, key=lambda model: model.state is State.RESIDENT)
+        return joining.state is State.RESIDENT or not admission.cannot_join(
+            joining, [staying], self.gauge, self._policy, now_s
+        )
 
     def _attachment(self, model: Model, now_s: float) -> tuple[bool, float, float]:
         """The lowest leaves first."""

@@ -28,7 +28,9 @@ def status(desk: Desk) -> dict[str, Any]:
         "loads": desk.dispatcher.loads,
         "generator": desk.settings.generator,
         "judge": desk.settings.judge,
-        "fit_together": _fit_together(desk),
+        "fit_together": seat.residency.fit_together(
+            desk.settings.generator, desk.settings.judge, now_s()
+        ),
         "models": {name: _model(desk, name) for name in desk.engines},
         "ollama": desk.fleet.ollama and desk.fleet.ollama.status() | _bypasses(desk),
         "stale_lessons": [
@@ -36,14 +38,6 @@ def status(desk: Desk) -> dict[str, Any]:
         ],
         "history_error": desk.history.error,
     }
-
-
-def _fit_together(desk: Desk) -> bool | None:
-    seat, names = desk.dispatcher.seat, (desk.settings.generator, desk.settings.judge)
-    generator, judge = (seat.models.get(name or "") for name in names)
-    if generator is None or judge is None or generator is judge:
-        return None
-    return seat.residency.keeps_apart(generator, judge, now_s()) is None
 
 
 def _bypasses(desk: Desk) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from scheduler.evaluation.dataset import as_question, invalid, read_json
 from scheduler.evaluation.intervals import gains, qualities
 from scheduler.evaluation.metrics import Array, Rows, Scale
 from scheduler.evaluation.passes import Pass
-from scheduler.evaluation.study import Study
+from scheduler.evaluation.study import READ, Study
 from scheduler.judging.lessons import LEAST_PROBABILITY
 from scheduler.judging.questions import Choice, Question
 from scheduler.settings import Table
@@ -89,7 +89,7 @@ def run_steps(study: Study, steps: list[Step], rows: Rows) -> list[Pass]:
         if step.answer == "written":
             return bench.write(asked, step.question, step.name, step.temperature or 0, step.layout)
         layout = {"format": step.layout} if step.layout else {}
-        return bench.read(bench.generator, asked, step.question, "Generator, read", **layout)
+        return bench.read(bench.generator, asked, step.question, READ, **layout)
 
     return list(map(run, steps))
 

@@ -11,16 +11,10 @@ from scheduler.evaluation import ablation, controls, metrics
 from scheduler.evaluation.intervals import Interval, bootstrap, gains
 from scheduler.evaluation.metrics import Array, Rows
 from scheduler.evaluation.passes import Json, Pass
-from scheduler.evaluation.study import Study
+from scheduler.evaluation.study import JUDGE, READ, Study
 from scheduler.evaluation.verdict import has_enough, verdict
 
-WRITTEN, READ, TAUGHT, JUDGE, AUTO = (
-    "Generator, written",
-    "Generator, read",
-    "Generator, taught",
-    "Judge",
-    "Routed (auto)",
-)
+WRITTEN, TAUGHT, AUTO = "Written", "Taught", "Auto"
 THRESHOLDS = (0.1, 0.3, 0.5, 0.7, 0.9)
 NOISE_ROWS = 150
 # Variants are tried on one row in so many, and the verdict rests on the others.
@@ -32,7 +26,7 @@ def evaluate(
 ) -> Json:
     """All of the generator's passes come first, and then the judge's, to spare switches."""
     bench, dataset = study.bench, study.dataset
-    lesson = _lesson(study, lesson)
+    lesson, is_flattered = _lesson(study, lesson)
     passes = {READ: study.count(READ, study.read(bench.generator, READ), is_needed=True)}
     again = {READ: _read_again(study, bench.generator)}
     passes[WRITTEN] = study.count(WRITTEN, bench.write(dataset.examples, dataset.question, WRITTEN))
@@ -60,30 +54,31 @@ def evaluate(
         )
     rows, targets, groups = rows[is_held_out], targets[is_held_out], groups[is_held_out]
     thresholds = sorted({*THRESHOLDS, 0.5 if threshold is None else threshold})
-    result = _compare(study, counted, rows, targets, groups, threshold, thresholds)
+    rival = TAUGHT if TAUGHT in counted and not is_flattered else READ
+    result = _compare(study, counted, rival, rows, targets, groups, threshold, thresholds)
     result["noise"] = _noise(study, counted, again, thresholds)
     return result | {"ablation": tried and {"rows": len(places), "steps": tried}, "lesson": lesson}
 
 
-def _lesson(study: Study, named: str | None) -> str | None:
-    """The one that a request with this question would use."""
+def _lesson(study: Study, named: str | None) -> tuple[str | None, bool]:
+    """The one that a request with this question would use, and whether these rows taught it."""
     question, known = study.dataset.question.model_dump(), study.bench.lessons()
     own = [one for one in known if one["question"] == question and not one["is_family"]]
     if not named and (study.dataset.is_family or not own):
-        return None
+        return None, False
     name = named or max(own, key=lambda one: one["taught_at_s"])["name"]
     taught = study.bench.client.request("GET", f"/hotseat/lessons/{quote(name, safe='')}")
     if any(
         one["name"] == taught["name"] and study.bench.generator in one["stale_for"] for one in known
     ):
         study.notes.append(f"The lesson {name} is stale, so it was not used.")
-        return None
+        return None, False
     if seen := len(set(taught["rows"]) & {one.digest() for one in study.dataset.examples}):
         study.notes.append(
             f"{seen} of these rows taught the lesson {name}, so its figures here are flattered. "
             "The verdict does not rest on them."
         )
-    return str(taught["name"])
+    return taught["name"], bool(seen)
 
 
 def _read_again(study: Study, model: str) -> Pass:
@@ -100,6 +95,7 @@ def _development_rows(study: Study) -> Rows:
 def _compare(
     study: Study,
     passes: dict[str, Pass],
+    rival: str,
     rows: Rows,
     targets: Array,
     groups: Rows,
@@ -112,11 +108,13 @@ def _compare(
     merits = {name: scale.merits(found, truth) for name, found in answers.items()}
     overlap = controls.word_overlap(scale, examples, truth)
     others = [name for name in answers if name != READ]
-    pairs = [(own, merits[READ]) for own in (*(merits[name] for name in others), overlap)]
-    pairs += [(merits[AUTO], merits[JUDGE])] if AUTO in merits else []
-    better = dict(
-        zip([*others, "overlap", "auto"], gains(scale, pairs, truth, groups), strict=False)
-    )
+    pairs = {name: (merits[name], merits[READ]) for name in others}
+    pairs["overlap"] = overlap, merits[READ]
+    if JUDGE in merits:
+        pairs["verdict"] = merits[JUDGE], merits[rival]
+    if AUTO in merits:
+        pairs["auto"] = merits[AUTO], merits[JUDGE]
+    better = dict(zip(pairs, gains(scale, list(pairs.values()), truth, groups), strict=True))
     losses = _loss_differences(study, answers, others, targets, groups)
     costs = _costs(study)
     systems: dict[str, Json] = {}
@@ -131,7 +129,10 @@ def _compare(
             else None,
             "thresholds": []
             if scale.is_choice
-            else [metrics.at_threshold(scale, found, truth, one) for one in thresholds],
+            else [
+                metrics.at_threshold(scale, found, truth, one)
+                for one in ([0.5] if name == WRITTEN else thresholds)
+            ],
         }
     if AUTO in systems:
         share = float(passes[AUTO].of("by_judge", rows).mean())
@@ -151,7 +152,7 @@ def _compare(
         "rows": len(rows),
         "groups": len(set(groups.tolist())),
         "margin": study.margin,
-        "verdict": verdict(study, systems, better.get(JUDGE), chance, enough),
+        "verdict": verdict(study, systems, better.get("verdict"), rival == TAUGHT, chance, enough),
         "systems": systems,
         "controls": {
             "shuffled_labels": asdict(chance),

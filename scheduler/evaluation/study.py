@@ -10,6 +10,7 @@ from scheduler.evaluation.hosted import hosted, is_hosted
 from scheduler.evaluation.metrics import Array, Rows, Scale
 from scheduler.evaluation.passes import Pass, run_pass
 
+READ, JUDGE = "Read", "Judge"
 MOST_NAMED_LINES = 5
 
 
@@ -70,7 +71,7 @@ class Study:
     def read_judge(self) -> Pass | None:
         """Also gets the labels, so that a judge which gives them is loaded once."""
         judge = self.bench.judge
-        read = self.read(judge, "Judge") if judge else None
+        read = self.read(judge, JUDGE) if judge else None
         if self._hosted:
             requests = [judgment(one, self.dataset.question) for one in self.dataset.examples]
             self._labels = run_pass(self.bench.store, self._hosted, requests)
@@ -80,7 +81,7 @@ class Study:
             )
         if self._labels:
             self.count("Yardstick", self._labels, is_needed=True)
-        return read if read is None or read is self._labels else self.count("Judge", read)
+        return read if read is None or read is self._labels else self.count(JUDGE, read)
 
     def usable(self) -> tuple[Rows, Array, Rows]:
         """The rows that every pass answered, with their targets and their groups' numbers."""

@@ -10,12 +10,10 @@ from scheduler.evaluation import fitting, heads, routing
 from scheduler.evaluation.dataset import invalid
 from scheduler.evaluation.metrics import Array, Rows
 from scheduler.evaluation.passes import Json, Pass
-from scheduler.evaluation.study import Study
+from scheduler.evaluation.study import READ, Study
 from scheduler.evaluation.verdict import LEAST_GROUPS, LEAST_OF_A_CLASS, has_enough
 from scheduler.judging.lessons import Fitted, Taught
 from scheduler.judging.reads import Head
-
-READ = "Generator, read"
 
 
 def teach(study: Study, name: str, threshold: float | None, with_head: bool) -> Json:

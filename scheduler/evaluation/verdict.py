@@ -34,7 +34,12 @@ def worth(gain: Interval, margin: float) -> Worth:
 
 
 def verdict(
-    study: Study, systems: dict[str, Any], gain: Interval | None, chance: Interval, enough: bool
+    study: Study,
+    systems: dict[str, Any],
+    gain: Interval | None,
+    is_taught: bool,
+    chance: Interval,
+    enough: bool,
 ) -> dict[str, str]:
     measure, outcome = study.scale.measure, Worth.UNKNOWN
     if not enough:
@@ -52,7 +57,8 @@ def verdict(
             Worth.UNKNOWN: "Cannot tell without more rows",
         }[outcome]
         sentence = (
-            f"{opening}: the judge's {measure} differs from the generator's read by "
+            f"{opening}: the judge's {measure} differs from the generator's "
+            f"{'taught ' * is_taught}read by "
             f"{gain.value:+.3f} (95% interval {gain.low:+.3f} to {gain.high:+.3f}), and the margin "
             f"is {study.margin:g}"
         )

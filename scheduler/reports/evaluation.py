@@ -41,8 +41,8 @@ def _quality(result: Json) -> Table:
     rows = [[name, *(f"{one[key]:.3f}" for key in keys)] for name, one in result["systems"].items()]
     chance, overlap = (result["controls"][key] for key in ("shuffled_labels", "word_overlap"))
     for name, quality in (
-        ("Word overlap", overlap["quality"]),
-        ("Shuffled labels", chance["value"]),
+        ("Overlap", overlap["quality"]),
+        ("Shuffled", chance["value"]),
     ):
         rows.append([name, f"{quality:.3f}", *[""] * 5])
     headers = ["", result["measure"], "Mean error", "Brier", "Calib. error", "Kappa", "Seconds"]
@@ -51,6 +51,7 @@ def _quality(result: Json) -> Table:
 
 def _costs(result: Json) -> Iterator[str]:
     costs, chance = result["costs"], result["controls"]["shuffled_labels"]
+    yield "Written, Read and Taught are the generator's. Word overlap is a control."
     yield f"Shuffled labels give {chance['low']:.3f} to {chance['high']:.3f}, 95 times in 100."
     for role, model in costs["models"].items():
         yield (
@@ -63,7 +64,7 @@ def _costs(result: Json) -> Iterator[str]:
     for system in result["systems"].values():
         if "judge_share" in system:
             yield (
-                f"`auto` sent {system['judge_share']:.0%} of rows to the judge, and differs from "
+                f"Auto sent {system['judge_share']:.0%} of rows to the judge, and differs from "
                 f"it by {interval(system['against_judge'])}. One request at a time, with a switch "
                 f"each way for those, a judgment takes {system['seconds_with_switches']:.3f} s "
                 "(an estimate)."
@@ -76,7 +77,7 @@ def _differences(result: Json) -> list[Block]:
         for name, system in result["systems"].items()
         if system["against_read"]
     ]
-    rows.append(["Word overlap", interval(result["controls"]["word_overlap"]), "", ""])
+    rows.append(["Overlap", interval(result["controls"]["word_overlap"]), "", ""])
     return [Table(["", result["measure"], "Mean error", "Brier"], rows, range(1, 4))]
 
 
@@ -104,7 +105,7 @@ def _noise(result: Json) -> Table:
             name,
             str(one["rows"]),
             *(f"{one[key]:.4f}" for key in ("mean_shift", "largest_shift")),
-            ", ".join(f"{at}: {count}" for at, count in one["flips"].items()),
+            ", ".join(f"{at}: {count}" for at, count in one["flips"].items() if count) or "none",
         ]
         for name, one in result["noise"].items()
     ]

@@ -10,7 +10,7 @@ Json = dict[str, Any]
 
 
 def interval(found: Json) -> str:
-    return f"{found['value']:+.3f} [{found['low']:+.3f}, {found['high']:+.3f}]"
+    return f"{found['value']:+.3f} [{found['low']:+.3f},{found['high']:+.3f}]"
 
 
 def taught(result: Json) -> Iterator[str]:

@@ -25,7 +25,8 @@ from scheduler.units import size
 REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python==0.3.38"
 
 
-async def check_models(settings: Settings) -> list[Finding]:
+async def check_models(settings: Settings, fit_together: bool | None) -> list[Finding]:
+    """A running daemon knows better whether the pair fits, as it has measured them."""
     sensor, seat, findings = Sensor(), Seat(settings.policy()), []
     try:
         sample = sensor.sample({}, 0)
@@ -46,7 +47,11 @@ async def check_models(settings: Settings) -> list[Finding]:
                 findings.append(Finding(level, "ollama", ollama["error"] or found))
         finally:
             await fleet.close()
-    return [*findings, *(finding for own in each for finding in own), *_pair(settings, seat)]
+    return [
+        *findings,
+        *(finding for own in each for finding in own),
+        *_pair(settings, seat, fit_together),
+    ]
 
 
 async def _model(name: str, engine: Engine, seat: Seat, sample: Sample | None) -> list[Finding]:
@@ -87,11 +92,11 @@ def _offload(name: str, engine: Engine, sample: Sample | None) -> Finding:
     return Finding(Level.FAULT, name, f"There is a GPU, but it runs on the {device}. {mend}")
 
 
-def _pair(settings: Settings, seat: Seat) -> Iterator[Finding]:
-    pair = [seat.models.get(name or "") for name in {settings.generator, settings.judge}]
-    if len(pair) == 2 and pair[0] and pair[1]:
-        apart = seat.residency.keeps_apart(pair[0], pair[1], 0)
-        how = "take turns, as they do not fit" if apart else "can stay resident, as they fit"
+def _pair(settings: Settings, seat: Seat, fits: bool | None) -> Iterator[Finding]:
+    if fits is None:
+        fits = seat.residency.fit_together(settings.generator, settings.judge, 0)
+    if fits is not None:
+        how = "can stay resident, as they fit" if fits else "take turns, as they do not fit"
         if settings.memory.residency == "one":
             how = 'take turns, as `residency` is "one"'
         yield Finding(Level.OK, "fit", f"The generator and the judge {how}.")

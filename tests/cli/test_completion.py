@@ -4,7 +4,6 @@ import os
 import pty
 import re
 import select
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.daemons import until
+from tests.support.programs import program
 
 SHELLS = {"bash": ["--rcfile", ".bashrc", "-i"], "zsh": ["-d", "-i"], "fish": ["-i"]}
 MANUAL = Path(__file__).parents[2] / "docs/clients.md"
@@ -28,9 +28,7 @@ RECORDER = '#!/bin/sh\necho "$@" >> "$HOME/ran"\n'
 
 @pytest.mark.parametrize("shell", SHELLS)
 def test_tab_completes_commands_options_values_and_paths(shell, tmp_path):
-    if not shutil.which(shell):
-        assert "CI" not in os.environ, f"{shell} is missing"
-        pytest.skip(f"{shell} is not installed")
+    program(shell)
     path = f"{tmp_path}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}"
     variables = {k: v for k, v in os.environ.items() if not k.startswith(("XDG_", "ZDOTDIR"))}
     variables |= {

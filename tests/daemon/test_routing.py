@@ -4,7 +4,7 @@ import pytest
 
 from scheduler.errors import Fault
 from scheduler.launch import launch
-from tests.support.daemons import FAKE, failure, fake, fake_settings, journal, noul
+from tests.support.daemons import FAKE, failure, fake, fake_model, fake_settings, journal, noul
 
 
 @pytest.fixture(scope="module")
@@ -112,3 +112,17 @@ def test_a_close_call_is_degraded_when_the_judge_cannot_be_had(folder):
 def test_with_no_generator_the_judge_answers(folder):
     with fake(folder, generator=None) as daemon:
         assert how(daemon.client.judge(noul(threshold=0.5))) == ("judge", "only_model", False)
+
+
+def test_a_question_that_the_judge_cannot_take_is_never_routed_to_it(folder):
+    judge = fake_model(folder, "judge") | {"prompt": "qwen3-reranker"}
+    models = {"gen": fake_model(folder, "gen"), "judge": judge}
+    request = noul("gen=0.5")
+    request["questions"]["team"] = {"type": "choice", "criteria": {"a": None, "b": None}}
+    with fake(folder, models=models) as daemon:
+        how = [one["hotseat"] for one in daemon.client.judge(request)["answers"].values()]
+        assert [(one["format"], one["reason"]) for one in how] == [
+            ("qwen3-reranker@1", "close_call"),
+            ("chat@1", "judge_cannot_take"),
+        ]
+        assert "only noul" in failure(daemon.client.judge, request | {"model": "judge"}).message

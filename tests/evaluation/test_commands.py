@@ -50,9 +50,9 @@ def test_eval_finds_a_better_judge_and_writes_a_page_and_a_table(folder):
         assert len(journal(folder, "call")) == calls
     systems, steps = result["systems"], result["ablation"]["steps"]
     assert result["verdict"]["outcome"] == "judge_is_better" and len(systems) == 4
-    assert systems["Judge"]["quality"] > 0.95 > systems["Generator, read"]["quality"] > 0.8
-    assert systems["Generator, written"]["quality"] == 0.5
-    assert 0 < systems["Routed (auto)"]["judge_share"] < 0.2
+    assert systems["Judge"]["quality"] > 0.95 > systems["Read"]["quality"] > 0.8
+    assert systems["Written"]["quality"] == 0.5
+    assert 0 < systems["Auto"]["judge_share"] < 0.2
     assert result["controls"]["shuffled_labels"]["value"] == pytest.approx(0.5, abs=0.02)
     assert (
         result["noise"]["Judge"]["largest_shift"] == 0 and result["costs"]["fit_together"] is False
@@ -116,7 +116,7 @@ def test_a_lesson_puts_both_models_on_one_scale_and_sends_only_close_calls(folde
         }
         assert failure(daemon.client.judge, other).fault is Fault.INVALID_REQUEST
         held_out = run(daemon, "eval", write(folder, 400, seed=1), *ASKED)["systems"]
-        assert held_out["Routed (auto)"]["quality"] > held_out["Judge"]["quality"] - 0.035
+        assert held_out["Auto"]["quality"] > held_out["Judge"]["quality"] - 0.035
         run(daemon, "teach", "--remove", "mine")
         assert run(daemon, "teach", "--list")["lessons"] == []
         assert ask(middle, "gen")["noul"] == pytest.approx(0.047)

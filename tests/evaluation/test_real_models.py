@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sqlite3
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,8 @@ from tests.support.engines import bench, chat, read
 from tests.support.messages import QUESTION, message, write_messages
 from tests.support.ollama import free_port
 from tests.support.prose import prose
+
+WORDS = ("bread", "harbour", "violin", "tiger")
 
 
 def asking(state, **options):
@@ -115,9 +118,10 @@ def test_a_second_hotseat_as_a_hosted_yardstick_is_asked_each_row_once(
             first = command(ours, *line)
             assert far.log.read_text().count(" done in ") == len(WORDS)
         second = command(ours, *line, "--fresh")  # with the yardstick gone
-    assert second.returncode == first.returncode and "Yardstick: no answer" not in first.stdout
-    assert "model-labelled" in second.stdout or "Only one class" in second.stderr
+    with sqlite3.connect(folder / "state/evals.db") as kept:
+        paid = kept.execute("SELECT answer FROM answers WHERE expires_at_s > 1e99").fetchall()
+    assert [sum(json.loads(one)["probabilities"]) for [one] in paid] == pytest.approx([1] * 4)
+    # So small a model may well give every row one label.
+    ending = "model-labelled" if first.returncode == 0 else "Only one class"
+    assert all(ending in done.stdout + done.stderr for done in (first, second))
     assert b"secret-key" not in (folder / "state/evals.db").read_bytes()
-
-
-WORDS = ("bread", "harbour", "violin", "tiger")

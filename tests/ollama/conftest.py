@@ -1,5 +1,3 @@
-import os
-import shutil
 from contextlib import contextmanager
 
 import ollama as official
@@ -8,13 +6,12 @@ import pytest
 from scheduler.launch import launch, write_settings
 from tests.support import ollama as support
 from tests.support.daemons import ONE, until
+from tests.support.programs import program
 
 
 @pytest.fixture(scope="package")
 def _server(tmp_path_factory, models):
-    if not (program := shutil.which("ollama")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("`ollama` is not on the PATH")
-    with support.serving(program, tmp_path_factory.mktemp("ollama")) as server:
+    with support.serving(program("ollama"), tmp_path_factory.mktemp("ollama")) as server:
         server.add("writer:small", models["small"])
         server.add("other", models["large"])
         server.add_embedder("embedder")

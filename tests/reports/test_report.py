@@ -16,6 +16,7 @@ from scheduler.reports.period.summary import summarise
 from scheduler.settings import load_settings
 from tests.support import past
 from tests.support.daemons import ONE, chat, command, failure, fake_settings, noul
+from tests.support.programs import program
 from tests.support.prose import prose
 
 HOURS = 4
@@ -207,8 +208,7 @@ def test_a_real_daemons_report_in_a_real_browser(folder, models):
     assert "of the 30.0 days asked for" in down.stdout
     assert "swordfish" not in live.stdout + down.stdout + file.read_text()
 
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert chromium, "this test needs Chromium on PATH"
+    chromium = program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium)
         page, fetched, complaints = browser.new_page(offline=True), [], []

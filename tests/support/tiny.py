@@ -10,7 +10,7 @@ WIDTH, HIDDEN, LAYERS, HEADS, HEAD, VOCABULARY, WINDOW = 512, 1024, 4, 8, 64, 49
 
 
 class Builder:
-    def __init__(self, path, architecture, seed):
+    def __init__(self, path, architecture, seed, tokenizer=None):
         self.writer = writer = gguf.GGUFWriter(path, architecture)
         self.rng = np.random.default_rng(seed)
         writer.add_context_length(65536)
@@ -23,7 +23,7 @@ class Builder:
         writer.add_value_length(HEAD)
         writer.add_layer_norm_rms_eps(1e-6)
         writer.add_rope_freq_base(10000)
-        convert.add_tokenizer(writer, standins.checkpoint(standins.SMALLER))
+        convert.add_tokenizer(writer, tokenizer or standins.checkpoint(standins.SMALLER))
         self.matrix("token_embd", VOCABULARY, WIDTH)
         self.ones("output_norm.weight", WIDTH, 0.3)
         for layer in range(LAYERS):
@@ -54,9 +54,9 @@ class Builder:
         self.ones(f"blk.{layer}.attn_k_norm.weight", HEAD, 0.5)
 
 
-def sliding_window(path, seed=1):
+def sliding_window(path, seed=1, tokenizer=None):
     """Gemma 4."""
-    model = Builder(path, "gemma4", seed)
+    model = Builder(path, "gemma4", seed, tokenizer)
     writer = model.writer
     writer.add_sliding_window(WINDOW)
     writer.add_array("gemma4.attention.sliding_window_pattern", [True, False, True, True])
