@@ -1,7 +1,6 @@
 """Puts JevBench's easy tier and BoolQ through the official SDK, and counts errors."""
 
 import argparse
-import json
 import tempfile
 import time
 from collections import Counter
@@ -11,10 +10,7 @@ import httpx2
 from typesafe_sdk import TypeSafeClient, TypeSafeError
 
 from benchmarks import systems
-
-
-def rows_of(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
+from benchmarks.public import rows_of
 
 
 def jevbench(path):

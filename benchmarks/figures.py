@@ -1,21 +1,20 @@
 """hotseat's own figures, on the stand-in models."""
 
-import argparse
 import json
 import random
 import subprocess
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import product
-from pathlib import Path
 from statistics import median
 
 import psutil
 
-from benchmarks import systems, workloads
+from benchmarks import workloads
+from benchmarks.command_line import run_figures
+from benchmarks.systems import fresh
 from benchmarks.workloads import timed
 from scheduler.core import events
 from scheduler.core.costs import Costs
@@ -27,15 +26,6 @@ from scheduler.launch import HOTSEAT
 from scheduler.units import MIB
 from tests.support.daemons import command, noul
 from tests.support.prose import prose
-
-
-@contextmanager
-def fresh(**arguments):
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        systems.hotseat(Path(folder), **arguments) as made,
-    ):
-        yield made
 
 
 def resident_mb(daemon, with_workers=False):
@@ -202,9 +192,4 @@ def commands():
 FIGURES = (overhead, estimates, consistency, decisions, hook, prediction, commands)
 
 if __name__ == "__main__":
-    by_name = {figure.__name__: figure for figure in FIGURES}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("figures", nargs="*", help=", ".join(by_name))
-    for name in parser.parse_args().figures or by_name:
-        print(f"# {name}")
-        by_name[name]()
+    run_figures(__doc__, FIGURES)

@@ -1,29 +1,25 @@
 """hotseat and its peers behind one interface: same weights, threads, context and prompts."""
 
+import math
 import os
-import socket
 import subprocess
-import time
-from contextlib import contextmanager
+import tempfile
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import httpx
-import psutil
 
 from scheduler.demo import standins
 from scheduler.judging.questions import Noul
 from scheduler.judging.ready_formats import FORMATS
 from scheduler.judging.templates import State
 from scheduler.launch import launch, write_settings
+from tests.support import ollama as support
+from tests.support.daemons import until
 
 CONTEXT = 4096
-THREADS = psutil.cpu_count(logical=False)
+THREADS = support.THREADS
 NO_END = {"2": -100}  # bans the stand-ins' end of turn, so that every reply has its full length
-OLLAMA_TEMPLATE = (
-    '{{ if ne (index .Messages 0).Role "system" }}<|im_start|>system\n'
-    "You are a helpful AI assistant named SmolLM, trained by Hugging Face<|im_end|>\n{{ end }}"
-    "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n{{ end }}"
-    "<|im_start|>assistant\n"
-)
 
 
 def weights():
@@ -42,11 +38,19 @@ def conversation(system, user):
     return [{"role": "system", "content": system}, {"role": "user", "content": user}]
 
 
-class System:
+class System(ExitStack):
     """`judge` and `write` count the tokens, to show that every system did the same work."""
 
-    def __init__(self):
+    def __init__(self, serving=None):
+        super().__init__()
         self.tokens_in = self.tokens_out = 0
+        self.note = ""
+        self._serving = serving
+        if serving:
+            self.start()
+
+    def start(self):
+        self.server = self.enter_context(self._serving())
 
     def count(self, tokens_in, tokens_out):
         self.tokens_in += tokens_in
@@ -54,16 +58,16 @@ class System:
 
 
 class Hotseat(System):
-    def __init__(self, daemon):
-        super().__init__()
-        self.daemon = daemon
+    @property
+    def daemon(self):
+        return self.server
 
     def judge(self, model, state, questions, **options):
         asked = {f"q{n}": {"type": "noul", "instructions": q} for n, q in enumerate(questions)}
         request = {"model": model, "state": state, "questions": asked, "hotseat": options}
         reply = self.daemon.client.judge(request)
         self.count(reply["usage"]["input_tokens"], len(reply["answers"]))
-        return reply
+        return [answer["noul"] for answer in reply["answers"].values()]
 
     def write(self, system, user, tokens):
         request = {"messages": conversation(system, user), "temperature": 0, "logit_bias": NO_END}
@@ -72,29 +76,36 @@ class Hotseat(System):
 
 
 class Peer(System):
-    def __init__(self, http):
-        super().__init__()
-        self.http = http
-
     def judge(self, model, state, questions, **options):
-        for question in questions:
-            text = "".join(read_of(state, question).prompt.texts())
-            self.chat(model, [{"role": "user", "content": text}], 1, logprobs=True, top_logprobs=20)
+        def share(question):
+            read = read_of(state, question)
+            messages = [{"role": "user", "content": "".join(read.prompt.texts())}]
+            [first] = self.chat(model, messages, 1, logprobs=True, top_logprobs=20)
+            yes, no = (
+                sum(
+                    math.exp(one["logprob"])
+                    for one in first["top_logprobs"]
+                    if one["token"] in label
+                )
+                for label in read.labels
+            )
+            return yes / (yes + no or 1)
+
+        return list(map(share, questions))
 
     def write(self, system, user, tokens):
         self.chat("generator", conversation(system, user), tokens)
 
     def post(self, path, body):
-        return self.http.post(path, json=body).raise_for_status().json()
+        return self.server.post(path, json=body).raise_for_status().json()
 
 
 class LlamaServer(Peer):
     def chat(self, model, messages, tokens, **fields):
         body = {"model": model, "messages": messages, "max_tokens": tokens, "temperature": 0}
-        usage = self.post("/v1/chat/completions", body | {"ignore_eos": tokens > 1} | fields)[
-            "usage"
-        ]
-        self.count(usage["prompt_tokens"], usage["completion_tokens"])
+        reply = self.post("/v1/chat/completions", body | {"ignore_eos": tokens > 1} | fields)
+        self.count(reply["usage"]["prompt_tokens"], reply["usage"]["completion_tokens"])
+        return fields and reply["choices"][0]["logprobs"]["content"]
 
 
 class Ollama(Peer):
@@ -103,6 +114,7 @@ class Ollama(Peer):
         body = {"model": model, "messages": messages, "stream": False, "options": options}
         reply = self.post("/api/chat", body | fields)
         self.count(reply["prompt_eval_count"], reply["eval_count"])
+        return reply.get("logprobs")
 
 
 class Bare(System):
@@ -131,12 +143,19 @@ class Bare(System):
 
 
 @contextmanager
-def hotseat(folder, context=CONTEXT):
+def hotseat(folder, context=CONTEXT, **settings):
     models = {name: {"source": path, "context": context} for name, path in weights().items()}
     roles = {"generator": "generator", "judge": "judge"}
-    settings = roles | {"memory": {"residency": "one"}, "models": models}
-    with launch(write_settings(folder, settings)) as daemon:
-        yield Hotseat(daemon)
+    values = roles | {"memory": {"residency": "one"}, "models": models} | settings
+    config = write_settings(folder, {key: value for key, value in values.items() if value})
+    with Hotseat(lambda: launch(config)) as system:
+        yield system
+
+
+@contextmanager
+def fresh(**arguments):
+    with tempfile.TemporaryDirectory() as folder, hotseat(Path(folder), **arguments) as system:
+        yield system
 
 
 @contextmanager
@@ -150,59 +169,35 @@ def bare(folder):
 def llama_server(program, flags, folder):
     for name, path in weights().items():
         (folder / f"{name}.gguf").symlink_to(path)
-    port = free_port()
+    port = support.free_port()
     command = [program, "--models-dir", folder, "--models-max", 1, "-c", CONTEXT, "-t", THREADS]
-    with serving([*command, "--offline", "--port", port, *flags], port, folder, {}) as http:
-        yield LlamaServer(http)
+    command = list(map(str, [*command, "--offline", "--port", port, *flags]))
+
+    @contextmanager
+    def serving():
+        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        try:
+            url = f"http://127.0.0.1:{port}"
+            with httpx.Client(base_url=url, timeout=600, trust_env=False) as http:
+                until(lambda: support.answers(http, "/v1/models"))
+                yield http
+        finally:
+            support.end_family(process)
+
+    with LlamaServer(serving) as system:
+        yield system
 
 
 @contextmanager
 def ollama(program, folder):
-    port = free_port()
-    variables = {
-        "HOME": str(folder),
-        "OLLAMA_HOST": f"127.0.0.1:{port}",
-        "OLLAMA_MODELS": str(folder / "models"),
-        "OLLAMA_NO_CLOUD": "1",
-        "OLLAMA_MAX_LOADED_MODELS": "1",
-    }
-    with serving([program, "serve"], port, folder, variables) as http:
-        for name, path in weights().items():
-            (folder / "Modelfile").write_text(
-                f'FROM {path}\nTEMPLATE """{OLLAMA_TEMPLATE}"""\n'
-                f"PARAMETER num_thread {THREADS}\nPARAMETER num_ctx {CONTEXT}\n"
-            )
-            create = [program, "create", name, "-f", folder / "Modelfile"]
-            subprocess.run(create, env=os.environ | variables, check=True, capture_output=True)
-        os.sync()
-        yield Ollama(http)
+    @contextmanager
+    def serving():
+        with support.serving(program, folder, OLLAMA_MAX_LOADED_MODELS="1") as server:
+            for name, path in weights().items() if not (folder / "imported").exists() else ():
+                server.add(name, path, parameters={"num_ctx": CONTEXT})
+                (folder / "imported").touch()
+                os.sync()
+            yield server.http
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
-
-
-@contextmanager
-def serving(command, port, folder, variables):
-    with (folder / "log").open("w") as log:
-        process = subprocess.Popen(
-            list(map(str, command)), env=os.environ | variables, stdout=log, stderr=log
-        )
-    try:
-        with httpx.Client(
-            base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False
-        ) as http:
-            for _ in range(300):
-                try:
-                    http.get("/v1/models")
-                    break
-                except httpx.TransportError:
-                    time.sleep(0.1)
-            yield http
-    finally:
-        children = psutil.Process(process.pid).children(recursive=True)
-        process.terminate()
-        process.wait()
-        for child in psutil.wait_procs(children, timeout=5)[1]:
-            child.kill()
+    with Ollama(serving) as system:
+        yield system

@@ -5,6 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import median
 
+from sklearn.metrics import roc_auc_score
+
+from benchmarks import public
+from benchmarks.systems import Hotseat
 from tests.support.prose import prose
 
 QUESTION = "Is the post about the domain?"
@@ -83,6 +87,39 @@ def urgent_judgment(system, seed):
     return median(times_s)
 
 
+def long_generation(system, seed):
+    write(system, NOTE_WORDS, seed, "load")
+    return timed(write, system, NOTE_WORDS, seed, 0, tokens=256)
+
+
+def after_restart(system, seed, with_start=False):
+    """The agent was running before. Timed from the server's start, or from when it answers."""
+    write(system, REPLY_WORDS, seed, "before")
+    system.close()
+    start_s = timed(system.start)
+    return timed(write, system, REPLY_WORDS, seed, "after") + start_s * with_start
+
+
+def taught_judgment(system, seed, sms):
+    """The median over 100 held-out messages. hotseat is first taught with 200 others."""
+    rows = public.sms(sms, seed)
+    if isinstance(system, Hotseat):
+        public.teach(system.daemon, rows[:200], public.SPAM)
+    system.judge("generator", "The first loads the model.", [public.SPAM])
+    system.tokens_in = system.tokens_out = 0
+    times_s, shares = [], []
+    for row in rows[200:300]:
+        times_s.append(
+            timed(
+                lambda row=row: shares.extend(
+                    system.judge("generator", row["state"], [public.SPAM])
+                )
+            )
+        )
+    system.note += f"AUC {roc_auc_score([row['label'] for row in rows[200:300]], shares):.3f}"
+    return median(times_s)
+
+
 WORKLOADS = {
     "one-judgment": one_judgment,
     "many-questions": many_questions,
@@ -91,5 +128,9 @@ WORKLOADS = {
     "loop-two-switches-256-out": partial(agent_loop, judge="judge", tokens=256, rounds=1),
     "sweep": sweep,
     "urgent-judgment": urgent_judgment,
+    "long-generation": long_generation,
+    "after-restart": after_restart,
+    "after-restart-with-start": partial(after_restart, with_start=True),
+    "taught-judgment": taught_judgment,
 }
-FOR_THE_BARE_BINDING = ("one-judgment", "many-questions")
+FOR_THE_BARE_BINDING = ("one-judgment", "many-questions", "long-generation")

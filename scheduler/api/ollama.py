@@ -52,6 +52,7 @@ class Exchange:
         self._desk, self._size_bytes = desk, size_bytes
         self._request = request = REQUESTS[path].model_validate(body)
         self._work = request.to_work(path, body)
+        self._name = request.model  # as the caller spells it
         self._is_chat = isinstance(request, ChatRequest)
         has_text = isinstance(self._work, Generate)
         self.streams = isinstance(request, TextRequest) and request.stream and has_text
@@ -63,7 +64,7 @@ class Exchange:
         with self._generation() as generation:
             steps = await generation.whole()
         if isinstance(generation.outcome, Vectors):
-            named = {"model": self._request.model, "embeddings": generation.outcome.embeddings}
+            named = {"model": self._name, "embeddings": generation.outcome.embeddings}
             return named | self._figures(generation)
         if isinstance(self._work, Warm):
             return self._last(generation, None) | {"done_reason": "load"}
@@ -92,6 +93,8 @@ class Exchange:
         desk, request, timing = self._desk, self._request, self._request.hotseat
         if timing.priority is None and self._is_brief():
             timing = timing.model_copy(update={"priority": Priority.INTERACTIVE})
+        if request.model in AUTO_NAMES:
+            self._name = desk.settings.generator or desk.settings.judge or request.model
         with desk.job(timing, questions=1, size_bytes=self._size_bytes) as job:
             generation = Generation(desk, job, request.model, self._work, request.options.num_ctx)
             yield generation
@@ -112,9 +115,9 @@ class Exchange:
 
     def _chunk(self, step: Step) -> Json:
         if step.chunk:
-            return {**step.chunk, "model": self._request.model}
+            return {**step.chunk, "model": self._name}
         thinking = {"thinking": step.thinking} if step.thinking else {}
-        chunk: Json = {"model": self._request.model, "created_at": datetime.now(UTC)}
+        chunk: Json = {"model": self._name, "created_at": datetime.now(UTC)}
         if self._is_chat:
             chunk["message"] = {"role": "assistant", "content": step.text} | thinking
         else:

@@ -58,9 +58,9 @@ class Generate:
 @dataclass(frozen=True, slots=True)
 class Embed:
     prompt: Prompt  # a message for each text
-    truncate: bool = False
-    dimensions: int | None = None
-    original: Original | None = None
+    truncate: bool
+    dimensions: int | None
+    original: Original
 
 
 @dataclass(frozen=True, slots=True)

@@ -97,6 +97,7 @@ def test_both_engines_embed_alike(stack, ollama):
 
 def test_listings_keep_ollamas_names_and_never_queue(stack, ollama):
     with stack() as (daemon, api), http(daemon) as socket, ThreadPoolExecutor() as pool:
+        assert api.generate("auto", "Hello.", options=GREEDY).model == "gen"
         assert api.generate("judge").done_reason == "load"
         assert [model.model for model in api.ps().models] == ["judge"]
         long = {

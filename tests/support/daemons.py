@@ -113,6 +113,6 @@ def is_gone(process):
         return True
 
 
-def command(config, *arguments, stdin=""):
+def command(config, *arguments, stdin="", within_s=120):
     line = [*HOTSEAT, *map(str, arguments), *(["--config", config] if config else [])]
-    return subprocess.run(line, input=stdin, capture_output=True, text=True, timeout=120)
+    return subprocess.run(line, input=stdin, capture_output=True, text=True, timeout=within_s)

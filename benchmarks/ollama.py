@@ -1,0 +1,112 @@
+"""hotseat in front of a real Ollama."""
+
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import mean, median
+
+import httpx
+from scipy.stats import spearmanr
+
+from benchmarks import public, systems, workloads
+from benchmarks.command_line import run_figures
+from tests.support import ollama as support
+from tests.support.prose import prose
+
+PAIRS = 150
+
+
+@contextmanager
+def stack(program):
+    """The larger stand-in is `generator` in Ollama, and `judge` in llama.cpp."""
+    weights, listen = systems.weights()["generator"], f"127.0.0.1:{support.free_port()}"
+    models = {"generator": {"engine": "ollama", "name": "generator"}, "judge": {"source": weights}}
+    with tempfile.TemporaryDirectory() as folder, support.serving(program, Path(folder)) as server:
+        server.add("generator", weights, parameters={"num_ctx": systems.CONTEXT})
+        with systems.fresh(models=models, listen=listen, ollama={"url": server.url}) as system:
+            system.judge("generator", "The first loads the model.", ["Is it?"])
+            yield system, server, f"http://{listen}"
+
+
+def overhead(ollama):
+    """Direct and through hotseat in turns, with the prompt cached, so that little else varies."""
+    with stack(ollama) as (system, server, url):
+        socket = httpx.HTTPTransport(uds=str(system.daemon.socket))
+        clients = {
+            "direct": server.http,
+            "port": httpx.Client(base_url=url, trust_env=False),
+            "socket": httpx.Client(base_url="http://localhost", transport=socket),
+        }
+
+        def seconds(client, stream, tokens):
+            options = {"num_predict": tokens, "temperature": 0}
+            body = {
+                "model": "generator",
+                "prompt": prose(50, 0),
+                "stream": stream,
+                "options": options,
+            }
+            began_s = time.perf_counter()
+            with client.stream("POST", "/api/generate", json=body) as response:
+                return [time.perf_counter() - began_s for _ in response.iter_lines()][0]  # noqa: RUF015
+
+        for title, *how in (
+            ("1 token", False, 1),
+            ("16 tokens", False, 16),
+            ("first streamed", True, 2),
+        ):
+            rounds = [
+                {name: seconds(one, *how) for name, one in clients.items()} for _ in range(PAIRS)
+            ]
+            direct_ms = median(one["direct"] for one in rounds) * 1e3
+            more = (
+                f"{name} {median(one[name] - one['direct'] for one in rounds) * 1e3:+.1f} ms"
+                for name in ("port", "socket")
+            )
+            print(f"{title}: direct {direct_ms:.1f} ms;", ", ".join(more), flush=True)
+
+
+def one_state(ollama):
+    with stack(ollama) as (system, _, _):
+        for count in (1, 54):
+            questions = [f"Is it true that {prose(11, n).lower()[:-1]}?" for n in range(count)]
+            seconds = workloads.timed(system.judge, "generator", prose(400, count), questions)
+            print(f"{count} questions on a new state of 400 words: {seconds:.2f} s")
+
+
+def agreement(ollama, boolq):
+    rows = public.boolq(boolq)[:200]
+    with stack(ollama) as (system, _, _):
+        both = [
+            [system.judge(model, row["state"], [row["instructions"]])[0] for row in rows]
+            for model in ("generator", "judge")
+        ]
+    shifts = [abs(first - second) for first, second in zip(*both, strict=True)]
+    print(
+        f"Spearman {spearmanr(*both).statistic:.4f}; shift {mean(shifts):.4f}, at most {max(shifts):.4f}"
+    )
+
+
+def intents(ollama, banking):
+    rows, question = public.banking(banking)
+    with stack(ollama) as (system, _, _):
+        for model in ("generator", "judge"):
+            requests = (
+                {"model": model, "state": row["state"], "questions": {"q": question}}
+                for row in rows[:20]
+            )
+            answers = [system.daemon.client.judge(request)["answers"]["q"] for request in requests]
+            right = sum(
+                one["choice"] == row["label"] for one, row in zip(answers, rows, strict=False)
+            )
+            bounded = mean(len(one["hotseat"].get("missing_labels", ())) for one in answers)
+            print(
+                f"{model}: {right} of {len(answers)} right; {bounded:.1f} of 77 labels only bounded",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    figures = (overhead, one_state, agreement, intents)
+    run_figures(__doc__, figures, ollama="the program", **public.PATHS)
