@@ -2,7 +2,6 @@
 
 import json
 import random
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,7 +21,6 @@ from scheduler.core.policy import Policy
 from scheduler.core.seat import Seat
 from scheduler.core.tasks import Priority, Task
 from scheduler.errors import HotseatError
-from scheduler.launch import HOTSEAT
 from scheduler.units import MIB
 from tests.support.daemons import command, noul
 from tests.support.prose import prose
@@ -177,19 +175,7 @@ def prediction():
         print(f"waiting: {real_s:.1f} s real, {simulated_s:.1f} s simulated ({error:+.0%})")
 
 
-def commands():
-    with fresh() as system:
-        workloads.judgment(system, "generator", 0, 0)
-        question = ["judge", "Is it?", "--state", "Short.", "--model", "generator"]
-        for line in (["status"], ["status", "--json"], question):
-            full = [*HOTSEAT, *line, "--config", system.daemon.config]
-            times_s = [
-                timed(subprocess.run, full, capture_output=True, check=True) for _ in range(11)
-            ]
-            print(f"hotseat {' '.join(line[:2])}: {median(times_s) * 1e3:.0f} ms")
-
-
-FIGURES = (overhead, estimates, consistency, decisions, hook, prediction, commands)
+FIGURES = (overhead, estimates, consistency, decisions, hook, prediction)
 
 if __name__ == "__main__":
     run_figures(__doc__, FIGURES)

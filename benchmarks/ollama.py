@@ -83,9 +83,8 @@ def agreement(ollama, boolq):
             for model in ("generator", "judge")
         ]
     shifts = [abs(first - second) for first, second in zip(*both, strict=True)]
-    print(
-        f"Spearman {spearmanr(*both).statistic:.4f}; shift {mean(shifts):.4f}, at most {max(shifts):.4f}"
-    )
+    print(f"Spearman {spearmanr(*both).statistic:.4f}")
+    print(f"shift: mean {mean(shifts):.4f}, largest {max(shifts):.4f}")
 
 
 def intents(ollama, banking):
@@ -102,7 +101,7 @@ def intents(ollama, banking):
             )
             bounded = mean(len(one["hotseat"].get("missing_labels", ())) for one in answers)
             print(
-                f"{model}: {right} of {len(answers)} right; {bounded:.1f} of 77 labels only bounded",
+                f"{model}: {right} of {len(answers)} right; {bounded:.1f} labels bounded",
                 flush=True,
             )
 

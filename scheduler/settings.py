@@ -138,6 +138,7 @@ class MemorySettings(Table):
 class SnapshotSettings(Table):
     enabled: bool = True
     size: Size = ByteSize(4 * GIB)
+    writes_per_day: Size = ByteSize(20 * GIB)
     expire: Seconds = 7 * 24 * 3600
 
 

@@ -205,7 +205,7 @@ def _teach(file: Path, options: Common, with_head: bool) -> dict[str, object]:
     from scheduler.judging.lessons import NAME
 
     if options.yardstick and hosted.is_hosted(options.yardstick):
-        raise bad_usage("`teach` takes no hosted yardstick: some forbid training on their answers.")
+        raise bad_usage(teaching.NO_HOSTED_YARDSTICK)
     if options.lesson and not re.fullmatch(NAME, options.lesson.lower()):
         raise bad_usage("A lesson's name is up to 64 letters, digits, dots and dashes.")
     with _study(file, options) as study:

@@ -89,7 +89,7 @@ class Profiler:
         speeds = {}
         if weights.kind is Kind.EMBEDS:
             original = Original("/api/embed", {"input": WORDS}, unread=())
-            await self._run(name, Embed(_asking(WORDS), original=original))
+            await self._run(name, Embed(_asking(WORDS), False, None, original))
         else:
             speeds = await self._decoding(name) | await self._judging(name)
         footprint = engine.footprint() or self._seat.models[name].costs.peak

@@ -126,6 +126,7 @@ def _model(desk: Desk, name: str) -> dict[str, Any]:
         "state": "failed" if error else model.state if model else "preparing",
         "identity": weights and weights.identity,
         "fingerprint": weights and weights.fingerprint,
+        "kind": weights and weights.kind,
         "engine": engine.settings.engine,
         "prompt": engine.settings.prompt,
         "prompt_digest": desk.settings.format_of(engine.settings).digest(),

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
 def snapshot_folder(settings: Settings) -> SnapshotFolder:
     chosen = settings.snapshots
     size_bytes = chosen.size if chosen.enabled else 0
-    return SnapshotFolder(settings.state_dir / "snapshots", size_bytes, chosen.expire)
+    return SnapshotFolder(
+        settings.state_dir / "snapshots", size_bytes, chosen.expire, chosen.writes_per_day
+    )
 
 
 class Fleet:

@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 import numpy as np
 
+from scheduler.core.events import Kind
 from scheduler.evaluation import fitting, heads, routing
 from scheduler.evaluation.dataset import invalid
 from scheduler.evaluation.metrics import Array, Rows
@@ -15,9 +16,18 @@ from scheduler.evaluation.verdict import LEAST_GROUPS, LEAST_OF_A_CLASS, has_eno
 from scheduler.judging.lessons import Fitted, Taught
 from scheduler.judging.reads import Head
 
+NO_HOSTED_YARDSTICK = "`teach` takes no hosted yardstick: some forbid training on their answers."
+MOST_ROWS_FOR_A_HEAD = 10_000  # their hidden states are held in memory
+
 
 def teach(study: Study, name: str, threshold: float | None, with_head: bool) -> Json:
     bench, scale, dataset = study.bench, study.scale, study.dataset
+    if bench.models.get(study.yardstick or "", {}).get("kind") == Kind.REMOTE:
+        raise invalid(NO_HOSTED_YARDSTICK)
+    if with_head and len(dataset.examples) > MOST_ROWS_FOR_A_HEAD:
+        raise invalid(
+            f"A head takes {MOST_ROWS_FOR_A_HEAD} rows at most. Sample, or use --no-head."
+        )
     if dataset.targets:
         groups = np.unique([one.group for one in dataset.examples], return_inverse=True)[1]
         _check_enough(study, np.array(dataset.targets), groups)

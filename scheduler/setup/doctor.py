@@ -33,7 +33,7 @@ def examine(config: Path | None) -> list[Finding]:
     return [
         Finding(Level.OK, "settings", str(path)),
         *(_running(settings, status) if status else _not_running(settings)),
-        *asyncio.run(check_models(settings, status["fit_together"] if status else None)),
+        *asyncio.run(check_models(settings, status)),
         *(mac_readings.check() if sys.platform == "darwin" else ()),
     ]
 

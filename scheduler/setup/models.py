@@ -5,8 +5,10 @@ import platform
 import shutil
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
+from scheduler.client import Json
 from scheduler.core import events
 from scheduler.core.costs import Costs
 from scheduler.core.seat import Seat
@@ -16,7 +18,7 @@ from scheduler.engines.fleet import Fleet
 from scheduler.engines.llamacpp.worker.download import downloaded
 from scheduler.engines.protocol import Engine
 from scheduler.errors import Fault, HotseatError
-from scheduler.memory.sample import Sample
+from scheduler.memory.sample import Footprint, Sample
 from scheduler.memory.sensor import SENSOR_ERRORS, Sensor
 from scheduler.settings import Settings
 from scheduler.setup.findings import Finding, Level
@@ -25,53 +27,68 @@ from scheduler.units import size
 REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python==0.3.38"
 
 
-async def check_models(settings: Settings, fit_together: bool | None) -> list[Finding]:
-    """A running daemon knows better whether the pair fits, as it has measured them."""
-    sensor, seat, findings = Sensor(), Seat(settings.policy()), []
-    try:
-        sample = sensor.sample({}, 0)
-    except SENSOR_ERRORS as error:
-        sample, problem = None, f"The sensor fails ({error!r}), so one model is kept at a time."
-        findings.append(Finding(Level.FAULT, "memory", f"{problem} Please report this."))
-    seat.handle(events.Sampled(sample), 0)
+async def check_models(settings: Settings, status: Json | None) -> list[Finding]:
+    """`status` is the daemon's, if one runs."""
+    sensor, seat = Sensor(), Seat(settings.policy())
     with tempfile.TemporaryDirectory() as scratch:
         fleet = Fleet(settings.model_copy(update={"state_dir": Path(scratch)}), sensor)
         try:
-            checks = (_model(name, engine, seat, sample) for name, engine in fleet.by_model.items())
-            each = await asyncio.gather(*checks)
-            if fleet.ollama:
-                await fleet.ollama.tags()
-                ollama = fleet.ollama.status()
-                found = f"Version {ollama['version']} answers at {ollama['url']}."
-                level = Level.FAULT if ollama["error"] else Level.OK
-                findings.append(Finding(level, "ollama", ollama["error"] or found))
+            found = await asyncio.gather(*(_prepare(name, fleet, seat) for name in fleet.by_model))
+            findings = [*await _ollama(fleet), *filter(None, found)]
+            findings += _sample(sensor, fleet, seat, status)
+            for name in seat.models:
+                findings += _fit(name, fleet.by_model[name], seat)
         finally:
             await fleet.close()
-    return [
-        *findings,
-        *(finding for own in each for finding in own),
-        *_pair(settings, seat, fit_together),
-    ]
+    return [*findings, *_pair(settings, seat, status["fit_together"] if status else None)]
 
 
-async def _model(name: str, engine: Engine, seat: Seat, sample: Sample | None) -> list[Finding]:
-    source = engine.settings.source
-    if source.startswith("hf:") and not downloaded(source):
-        return [Finding(Level.NOTE, name, f"Not downloaded yet: the daemon fetches {source}.")]
+async def _prepare(name: str, fleet: Fleet, seat: Seat) -> Finding | None:
+    engine = fleet.by_model[name]
+    if (source := engine.settings.source).startswith("hf:") and not downloaded(source):
+        return Finding(Level.NOTE, name, f"Not downloaded yet: the daemon fetches {source}.")
     try:
-        weights = await engine.prepare()
+        seat.handle(described(name, engine, await engine.prepare(), Costs()), 0)
     except HotseatError as error:
         if error.fault is Fault.ENGINE_AWAY:
-            return [Finding(Level.NOTE, name, "Not checked, as Ollama does not answer.")]
-        return [Finding(Level.FAULT, name, error.message)]
-    seat.handle(described(name, engine, weights, Costs()), 0)
+            return Finding(Level.NOTE, name, "Not checked, as Ollama does not answer.")
+        return Finding(Level.FAULT, name, error.message)
+    return None
+
+
+async def _ollama(fleet: Fleet) -> list[Finding]:
+    if fleet.ollama is None:
+        return []
+    await fleet.ollama.tags()
+    if error := (ollama := fleet.ollama.status())["error"]:
+        return [Finding(Level.FAULT, "ollama", error)]
+    return [Finding(Level.OK, "ollama", f"Version {ollama['version']} answers at {ollama['url']}.")]
+
+
+def _sample(sensor: Sensor, fleet: Fleet, seat: Seat, status: Json | None) -> Iterator[Finding]:
+    """A model that is loaded must not count as someone else's wired memory."""
+    held = {name: found for name, one in fleet.by_model.items() if (found := one.footprint())}
+    for name, model in status["models"].items() if status else ():
+        held |= {name: Footprint(**model["footprint"])} if model["footprint"] else {}
+    try:
+        sample = replace(sensor.sample(held, 0), strangers=fleet.strangers())
+    except SENSOR_ERRORS as error:
+        problem = f"The sensor fails ({error!r}), so one model is kept at a time."
+        yield Finding(Level.FAULT, "memory", f"{problem} Please report this.")
+        return
+    seat.handle(events.Sampled(sample), 0)
+    for name in held.keys() & seat.models.keys():
+        seat.residency.bypassed(events.Bypassed(name, ours=True), 0)
+
+
+def _fit(name: str, engine: Engine, seat: Seat) -> Iterator[Finding]:
     model = seat.models[name]
     if why := seat.residency.never_fits(model, 0):
-        fit = Finding(Level.FAULT, name, refusal(name, why).message)
+        yield Finding(Level.FAULT, name, refusal(name, why).message)
     else:
         needs = f"about {size(model.needed_bytes(0))} in {engine.settings.engine}"
-        fit = Finding(Level.OK, name, f"It fits this machine, with {needs}.")
-    return [fit, _offload(name, engine, sample)]
+        yield Finding(Level.OK, name, f"It fits this machine, with {needs}.")
+    yield _offload(name, engine, seat.residency.gauge.sample)
 
 
 def _offload(name: str, engine: Engine, sample: Sample | None) -> Finding:

@@ -172,3 +172,13 @@ def test_a_prompt_that_is_all_but_cached_or_follows_a_reply_gives_the_cold_answe
         turns = (Message(role, (Segment(cold.text),)) for role in ("assistant", "user"))
         follow_up = replace(work, prompt=Prompt((*work.prompt.messages, *turns)))
         assert engine.run(follow_up).usage.reused_tokens == cold.usage.prompt_tokens
+
+
+def test_writing_stops_for_the_day_at_its_cap_and_what_is_there_is_still_used(tmp_path, models):
+    with bench(tmp_path, models["small"], writes_per_day="1MiB") as engine:
+        for seed in range(3):
+            engine.run(chat("Hello.", prose(60, seed)))
+        engine.reload()
+        engine.run(chat("Hello.", prose(60, 3)))
+        assert len(engine.files()) == 1
+        assert engine.run(chat("Again.", prose(60, 0))).usage.reused_tokens > 60

@@ -18,8 +18,10 @@ from pathlib import Path
 import xxhash
 
 VERSION = "v2"
+LEDGER = f"{VERSION}.written"  # a day's number, and the bytes written in it
 NEW, USED, PARTIAL = ".new", ".used", ".partial"
 ABANDONED_WRITE_S = 600
+DAY_S = 24 * 3600
 # The standard mark that tar, restic and borg look for: bford.info/cachedir
 CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# hotseat's prefix snapshots\n"
 
@@ -49,6 +51,7 @@ class SnapshotFolder:
     path: Path
     size_bytes: int  # 0: snapshots are off
     expire_s: float
+    bytes_per_day: int
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -87,14 +90,22 @@ class SnapshotFolder:
             if not self.path.exists():
                 self.create()
             self.prune(making_way_for_bytes=size_bytes)
+            entry = f"{time.time() // DAY_S} {self.written_today() + size_bytes}"
+            (self.path / LEDGER).write_text(entry)
             try:
                 if save(partial):
                     partial.rename(self.path / f"{stem}-{_checksum(partial)}{NEW}")
             finally:
                 partial.unlink(missing_ok=True)
 
-    def never_restored(self, identity: str, within_s: float) -> int:
-        since_s = time.time() - within_s
+    def written_today(self) -> int:
+        with suppress(OSError, ValueError):
+            day, written_bytes = (self.path / LEDGER).read_text().split()
+            return int(written_bytes) if float(day) == time.time() // DAY_S else 0
+        return 0
+
+    def never_restored_in_a_day(self, identity: str) -> int:
+        since_s = time.time() - DAY_S
         return sum(stat.st_mtime > since_s for _, stat in _stats(self._files(identity, NEW)))
 
     def prune(self, making_way_for_bytes: int = 0) -> None:

@@ -9,9 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 from filelock import FileLock
-from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.file_download import http_get
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tqdm import tqdm
@@ -49,7 +48,7 @@ def _parts(source: str) -> tuple[str, str]:
 
 
 def _target(source: str) -> Path:
-    return platformdirs.user_cache_path("hotseat").joinpath("models", *_parts(source))
+    return Path(constants.HF_ASSETS_CACHE, "hotseat", *_parts(source))
 
 
 def _fetch(url: str, target: Path, on_progress: Callable[[Downloading], None]) -> None:

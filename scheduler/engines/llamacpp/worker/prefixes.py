@@ -59,7 +59,9 @@ class Prefixes:
         lengths = [prompt.system_tokens, *shared[:1]]
         if not any(is_worth_writing(length, on_disk) for length in lengths):
             return []
-        if self.folder.never_restored(self.identity, within_s=24 * 3600) >= UNUSED_PER_DAY:
+        if self.folder.written_today() >= self.folder.bytes_per_day:
+            return []
+        if self.folder.never_restored_in_a_day(self.identity) >= UNUSED_PER_DAY:
             lengths = shared[SIGHTINGS_WHEN_WASTEFUL - 2 :][:1]
         return sorted({_at_boundary(length, prompt) for length in lengths})
 
