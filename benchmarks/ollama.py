@@ -4,9 +4,10 @@ import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean, median, stdev
 
 import httpx
+import numpy as np
 from scipy.stats import spearmanr
 
 from benchmarks import public, systems, workloads
@@ -76,15 +77,45 @@ def one_state(ollama):
 
 
 def agreement(ollama, boolq):
+    """The control is llama.cpp against itself, with sums in another order: flash attention on."""
     rows = public.boolq(boolq)[:200]
     with stack(ollama) as (system, _, _):
-        both = [
+        ollamas, ours = (
             [system.judge(model, row["state"], [row["instructions"]])[0] for row in rows]
             for model in ("generator", "judge")
-        ]
-    shifts = [abs(first - second) for first, second in zip(*both, strict=True)]
-    print(f"Spearman {spearmanr(*both).statistic:.4f}")
-    print(f"shift: mean {mean(shifts):.4f}, largest {max(shifts):.4f}")
+        )
+    print(f"P(yes) has a standard deviation of {stdev(ours):.4f} over these rows")
+    for name, other in (("Ollama", ollamas), ("control", list(with_flash_attention(rows)))):
+        shifts = [abs(first - second) for first, second in zip(ours, other, strict=True)]
+        print(f"{name}: Spearman {spearmanr(ours, other).statistic:.4f}", end=", ")
+        print(f"mean shift {mean(shifts):.4f}, largest {max(shifts):.4f}")
+
+
+def with_flash_attention(rows):
+    import llama_cpp
+
+    from scheduler.engines.llamacpp.worker import llama, prompts, weights
+
+    class Flash(llama.Llama):
+        def _context_params(self):
+            params = super()._context_params()
+            params.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED
+            return params
+
+    model = Flash(weights.Weights(systems.weights()["generator"]), systems.CONTEXT)
+    prompter, step = prompts.Prompter(model.vocabulary), llama.LONG_STEP_TOKENS
+    for row in rows:
+        read = systems.read_of(row["state"], row["instructions"])
+        tokens = prompter.tokenize(read.prompt).tokens
+        model.clear()
+        for start in range(0, len(tokens), step):
+            model.decode(tokens[start : start + step], start, want_logits=True)
+        shares = np.exp(llama.log_softmax(model.logits()))
+        yes, no = (
+            shares[list({model.vocabulary.single_token(word) for word in label} - {None})].sum()
+            for label in read.labels
+        )
+        yield float(yes / (yes + no))
 
 
 def intents(ollama, banking):

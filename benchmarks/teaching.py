@@ -77,7 +77,8 @@ def passages(boolq):
 
 
 def intents(banking):
-    taught_and_not(*public.banking(banking), 300, 100, judge=None)
+    """On the smaller model, as a plain read of 77 options takes four prompts."""
+    taught_and_not(*public.banking(banking), 300, 100, generator="judge", judge=None)
 
 
 def coverage():

@@ -145,10 +145,11 @@ def _header(text: str, separator: str, required: str) -> Line | None:
 def _likeliest_separator(text: str, columns: int) -> str:
     lines = text.split("\n", MOST_LINES_ABOVE_HEADER)[:MOST_LINES_ABOVE_HEADER]
 
-    def fitting(mark: str) -> int:
-        return sum(len(next(csv.reader([line], delimiter=mark))) == columns for line in lines)
+    def fit(mark: str) -> tuple[int, int, bool]:
+        counts = [len(next(csv.reader([line], delimiter=mark))) for line in lines]
+        return sum(count >= columns for count in counts), counts.count(columns), mark == "\t"
 
-    return max(SEPARATORS, key=lambda mark: (fitting(mark), mark == "\t"))
+    return max(SEPARATORS, key=fit)
 
 
 def _is_plain(text: str, separator: str, columns: int) -> bool:
