@@ -132,9 +132,13 @@ def shuffled_labels(sms):
 
 def better_judge(banking):
     """A topic that the larger model can tell, as the judge of the smaller. No head is fitted."""
-    rows = [row | {"label": "card" in row["label"].lower()} for row in public.banking(banking)[0]]
-    roles = {"generator": "judge", "judge": "generator"}
-    taught_and_not(rows, "Is this about a card?", 200, 200, "--no-head", **roles)
+    rows = [row | {"label": "exchange" in row["label"]} for row in public.banking(banking)[0]]
+    about, others = ([row for row in rows if row["label"] is label] for label in (True, False))
+    rows, roles = (
+        public.shuffled(about + others[: len(about)], 0),
+        {"generator": "judge", "judge": "generator"},
+    )
+    taught_and_not(rows, "Is this about currency exchange?", 200, 200, "--no-head", **roles)
 
 
 if __name__ == "__main__":
