@@ -14,6 +14,7 @@ from scheduler.cli.common import Exit, bad_usage, given, print_json
 from scheduler.cli.progress import waiting
 from scheduler.client import Client, Json
 from scheduler.errors import Fault, HotseatError
+from scheduler.judging.ready_formats import FORMATS
 from scheduler.reports.answers import describe, printable
 from scheduler.rows import Row, read_rows
 from scheduler.units import MIB
@@ -94,12 +95,15 @@ def _batch_name(client: Client, requests: list[Json]) -> str:
                 break
             time.sleep(POLL_S)
     models = {
-        name: (model["identity"], model["prompt_digest"])
-        for name, model in status["models"].items()
+        name: (model["identity"], model["prompt"]) for name, model in status["models"].items()
     }
     digest = hashlib.sha256(json.dumps([status["generator"], status["judge"], models]).encode())
-    for request in requests:
-        digest.update(json.dumps(request).encode())
+    # What else the user can change about an answer: a format of their own, and lessons.
+    ready = {format.digest() for format in FORMATS.values()}
+    formats = [model["prompt_digest"] for model in status["models"].values()]
+    taught = [one["taught_at_s"] for one in client.request("GET", "/hotseat/lessons")["lessons"]]
+    for fact in (*requests, *(one for one in formats if one not in ready), *taught):
+        digest.update(json.dumps(fact).encode())
     return f"file-{digest.hexdigest()[:16]}"
 
 

@@ -89,7 +89,10 @@ def test_an_interrupted_run_loses_no_finished_row(folder):
 
 def test_a_lesson_puts_both_models_on_one_scale_and_sends_only_close_calls(folder):
     with fake(folder, QUICK) as daemon:
+        (one := folder / "one.csv").write_text("state\ngen=0.9\n")
+        assert "lesson" not in command(daemon.config, "judge", ASKED[1], "--file", one).stdout
         taught = run(daemon, "teach", write(folder), *ASKED, "--lesson", "mine")
+        assert "lesson mine" in command(daemon.config, "judge", ASKED[1], "--file", one).stdout
         assert taught["routing"]["asks_judge"] and 0.1 < taught["routing"]["judge_share"] < 0.8
 
         def ask(text, model="auto", **options):
