@@ -2,16 +2,16 @@
 
 import asyncio
 import logging
-from datetime import UTC, datetime
-
-from apscheduler.schedulers.asyncio import AsyncIOScheduler
+from contextlib import suppress
 
 from scheduler.daemon.audits import Auditor
+from scheduler.daemon.chores import Chores
 from scheduler.daemon.desk import Desk
 from scheduler.daemon.dispatcher import Dispatcher
 from scheduler.daemon.history import History
 from scheduler.daemon.jobstore import JobStore
 from scheduler.daemon.metrics import Metrics
+from scheduler.daemon.patience import RETRY_EVERY_S
 from scheduler.daemon.profiling import Profiler
 from scheduler.engines.fleet import Fleet
 from scheduler.errors import Fault, HotseatError
@@ -21,7 +21,6 @@ from scheduler.units import size
 
 log = logging.getLogger(__name__)
 
-SAMPLE_EVERY_S = 0.5
 AUDIT_EVERY_S = 1
 FLUSH_EVERY_S = 5
 PRUNE_EVERY_S = 600
@@ -39,20 +38,15 @@ class Daemon:
         self.profiler = Profiler(self.desk)
         self.history.observers += [self.metrics.observe, self.profiler.observe]
         self._preparing: list[asyncio.Task[None]] = []
-        # With a grace time, one stall of the loop would drop a chore for good.
-        self._chores = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None})
+        self._chores = Chores(self.dispatcher.sample)
 
     def start(self) -> None:
-        self.dispatcher.sample()
         self._engines.start()
         self._preparing = [asyncio.create_task(self._prepare(name)) for name in self.desk.engines]
-        self._chores.add_job(self._sample, "interval", seconds=SAMPLE_EVERY_S)
-        self._chores.add_job(self.flush, "interval", seconds=FLUSH_EVERY_S)
-        self._chores.add_job(
-            self._prune, "interval", seconds=PRUNE_EVERY_S, next_run_time=datetime.now(UTC)
-        )
+        self._chores.add(self.flush, FLUSH_EVERY_S)
+        self._chores.add(self._prune, PRUNE_EVERY_S)
         if self.desk.settings.audits.enabled:
-            self._chores.add_job(self.auditor.begin_if_idle, "interval", seconds=AUDIT_EVERY_S)
+            self._chores.add(self.auditor.begin_if_idle, AUDIT_EVERY_S)
         self._chores.start()
 
     async def stop_work(self) -> None:
@@ -64,7 +58,7 @@ class Daemon:
     async def close(self) -> None:
         self._chores.pause()
         await self.flush()
-        self._chores.shutdown(wait=False)
+        self._chores.close()
         self.history.close()
         self.store.close()
 
@@ -74,12 +68,10 @@ class Daemon:
             {(name, one.identity): models[name].costs for name, one in prepared}
         )
 
-    async def _sample(self) -> None:
-        self.dispatcher.sample()
-
     async def _prune(self) -> None:
         await asyncio.to_thread(self._engines.tidy)
-        await self.store.prune(self.desk.settings.limits.keep_results)
+        with suppress(HotseatError):  # the store reports it
+            await self.store.prune(self.desk.settings.limits.keep_results)
 
     async def _prepare(self, model: str) -> None:
         """Ollama may well start after us, and a model in it is adopted only once it is prepared."""
@@ -91,7 +83,7 @@ class Daemon:
                 except HotseatError as error:
                     if error.fault is not Fault.ENGINE_AWAY:
                         return log.error("%s", error)
-                await asyncio.sleep(SAMPLE_EVERY_S)
+                await asyncio.sleep(RETRY_EVERY_S)
         finally:
             telling.cancel()
 

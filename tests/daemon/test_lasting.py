@@ -9,20 +9,7 @@ from scheduler.daemon.jobstore import JobState, JobStore, Selection, Submission
 from scheduler.errors import Fault
 from scheduler.launch import launch
 from tests.support.daemons import FAKE, failure, fake, fake_settings, journal, noul, running, until
-
-JOBS = "/hotseat/jobs"
-
-
-def submit(daemon, requests, **fields):
-    return daemon.client.request("POST", JOBS, {"requests": requests, **fields})
-
-
-def listing(daemon, **query):
-    return daemon.client.request("GET", JOBS, **({"limit": 1000} | query))
-
-
-def all_ended(daemon):
-    return until(lambda: (found := listing(daemon))["counts"]["waiting"] == 0 and found["jobs"])
+from tests.support.lasting import JOBS, all_ended, listing, submit
 
 
 def test_one_job_is_submitted_polled_and_deleted(folder):
