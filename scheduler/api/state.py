@@ -9,7 +9,9 @@ from scheduler.daemon.status import status
 
 
 async def get_status(request: Request) -> Response:
-    return reply(status(desk_of(request)) | {"audits": request.app.state.daemon.auditor.status()})
+    daemon = request.app.state.daemon
+    others = {"audits": daemon.auditor.status(), "jobs_error": daemon.store.error}
+    return reply(status(desk_of(request)) | others)
 
 
 async def get_trail(request: Request) -> Response:

@@ -10,37 +10,89 @@ from typing import TypeVar
 
 from scheduler.errors import Fault, HotseatError
 
+# Any other failure comes from what is in the file.
+PASSING_CAUSES = ("BUSY", "LOCKED", "PROTOCOL", "FULL", "IOERR", "CANTOPEN", "READONLY", "PERM")
+PASSING_NAMES = tuple(f"SQLITE_{cause}" for cause in PASSING_CAUSES)
+
 T = TypeVar("T")
 
 
+class DamagedError(HotseatError):
+    pass
+
+
 class Database:
+    """Opened at its first use and again after a failure, so a mended file needs no restart."""
+
     def __init__(self, path: Path, migrations: tuple[str, ...], pragmas: str) -> None:
         """Migration n takes the file from version n to n + 1."""
-        self._connection = connection = sqlite3.connect(path, timeout=2, check_same_thread=False)
+        self._path, self._migrations, self._pragmas = path, migrations, pragmas
+        self._connection: sqlite3.Connection | None = None
+        self._thread = ThreadPoolExecutor(1)
+        self._lockouts = 0
+
+    def now(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """One transaction, on the calling thread."""
+        try:
+            with self._connection or self._connect() as connection:
+                return work(connection)
+        except (sqlite3.Error, ValueError, MemoryError) as error:  # a damaged row gives any of them
+            self._disconnect()
+            cause = getattr(error, "sqlite_errorname", "")
+            self._lockouts += cause == "SQLITE_BUSY"
+            if cause.startswith(PASSING_NAMES):
+                raise self._unusable(error) from None
+            # The error's own text may quote a row.
+            message = f"{self._path} is damaged ({cause or type(error).__name__})."
+            raise DamagedError(Fault.STORAGE, message) from None
+
+    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """One transaction. It goes through even if the caller is cancelled."""
+        lockouts = self._lockouts
+
+        def in_turn() -> T:
+            if self._lockouts > lockouts:  # or each in line would wait for the lock anew
+                raise self._unusable("database is locked")
+            return self.now(work)
+
+        return await asyncio.shield(asyncio.wrap_future(self._thread.submit(in_turn)))
+
+    def set_aside(self) -> None:
+        """The next use starts an empty file."""
+
+        def move() -> None:
+            self._disconnect()
+            self._path.rename(self._path.with_suffix(".damaged"))
+            for ending in ("-wal", "-shm"):
+                Path(f"{self._path}{ending}").unlink(missing_ok=True)
+
+        self._thread.submit(move).exception()  # if it cannot be moved, the next use fails again
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._disconnect()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self._path, timeout=2, check_same_thread=False)
         connection.row_factory = sqlite3.Row
         try:
-            version = _version(connection, path, len(migrations))
-            connection.executescript(pragmas)
-            for number, script in enumerate(migrations[version:], start=version + 1):
+            version = _version(connection, self._path, len(self._migrations))
+            connection.executescript(self._pragmas)
+            for number, script in enumerate(self._migrations[version:], start=version + 1):
                 connection.executescript(f"BEGIN; {script}; PRAGMA user_version={number}; COMMIT;")
         except BaseException:
             connection.close()
             raise
-        self._thread = ThreadPoolExecutor(1)
+        self._connection = connection
+        return connection
 
-    def now(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """One transaction, on the calling thread."""
-        with self._connection:
-            return work(self._connection)
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
 
-    async def run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        """One transaction. It goes through even if the caller is cancelled."""
-        done = asyncio.get_running_loop().run_in_executor(self._thread, self.now, work)
-        return await asyncio.shield(done)
-
-    def close(self) -> None:
-        self._thread.shutdown()
-        self._connection.close()
+    def _unusable(self, cause: object) -> HotseatError:
+        return HotseatError(Fault.STORAGE, f"Cannot use {self._path}: {cause}.")
 
 
 def read_only(path: Path, newest_version: int) -> closing[sqlite3.Connection]:

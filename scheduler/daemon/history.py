@@ -20,7 +20,7 @@ from scheduler.core.pressure import Stage
 from scheduler.core.tasks import Task, Usage
 from scheduler.daemon import summaries
 from scheduler.daemon.clock import now_s
-from scheduler.daemon.database import Database, read_only
+from scheduler.daemon.database import DamagedError, Database, read_only
 from scheduler.daemon.jobs import Job
 from scheduler.daemon.profile import profiled_costs
 from scheduler.errors import Fault, HotseatError
@@ -62,25 +62,24 @@ class History:
     """Rows wait in memory until `flush`. Losing some is better than failing a job."""
 
     def __init__(self, state_dir: Path) -> None:
-        path = state_dir / FILE_NAME
+        self._database = Database(state_dir / FILE_NAME, MIGRATIONS, PRAGMAS)
+        self.error: str | None = None
+        self._profiled = profiled_costs(state_dir)
+        self._costs: dict[tuple[str, str], Costs] = {}
         try:
-            self._database, self._costs = _open(path)
-        except (sqlite3.DatabaseError, ValueError) as error:
-            if isinstance(error, sqlite3.OperationalError):  # locked or out of space, not damaged
+            self._costs = self._database.now(stored_costs)
+        except HotseatError as error:
+            if error.fault is not Fault.STORAGE:
                 raise
-            log.warning("%s is damaged (%s); it is set aside, and costs start afresh", path, error)
-            path.rename(path.with_suffix(".damaged"))
-            self._database, self._costs = _open(path)
-        self._costs = profiled_costs(state_dir) | self._costs
+            self._fail(error)
         self._rows: dict[str, deque[Row]] = {
             table: deque(maxlen=MOST_UNWRITTEN_ROWS) for table in MOST_ROWS
         }
         self._sampled_s, self._held_bytes = -math.inf, 0
-        self.error: str | None = None
         self.observers: list[Callable[[str, str, str, Mapping[str, Any]], None]] = []
 
     def costs(self, model: str, identity: str) -> Costs:
-        return self._costs.get((model, identity), Costs())
+        return (self._profiled | self._costs).get((model, identity), Costs())
 
     def event(
         self, kind: str, job: str = "", model: str = "", reason: str = "", **facts: object
@@ -149,10 +148,8 @@ class History:
             rows.clear()
         try:
             await self._database.run(lambda connection: _write(connection, changed, batches))
-        except sqlite3.Error as error:
-            if self.error is None:
-                log.warning("cannot write history: %s", error)
-            self.error = str(error)
+        except HotseatError as error:
+            self._fail(error)
         else:
             self._costs |= changed
             self.error = None
@@ -163,6 +160,16 @@ class History:
 
     def close(self) -> None:
         self._database.close()
+
+    def _fail(self, error: HotseatError) -> None:
+        if isinstance(error, DamagedError):
+            log.warning("%s It is set aside, and the history starts afresh.", error)
+            self._database.set_aside()
+            self._costs = {}  # so that the next flush writes them all
+            return
+        if self.error is None:
+            log.warning("cannot write history: %s", error)
+        self.error = error.message.removesuffix(".")
 
 
 @contextmanager
@@ -212,16 +219,6 @@ def _trail(connection: sqlite3.Connection, job: str) -> dict[str, Any]:
     }
 
 
-def _open(path: Path) -> tuple[Database, dict[tuple[str, str], Costs]]:
-    database = Database(path, MIGRATIONS, PRAGMAS)
-    try:
-        database.now(summaries.prepare)
-        return database, database.now(stored_costs)
-    except BaseException:
-        database.close()
-        raise
-
-
 def _write(
     connection: sqlite3.Connection,
     costs: Mapping[tuple[str, str], Costs],
@@ -237,6 +234,7 @@ def _write(
             f"INSERT INTO {table} VALUES (NULL{marks})",
             [(*row[:-1], json.dumps(_rounded(row[-1]), separators=(",", ":"))) for row in rows],
         )
+    summaries.prepare(connection)
     summaries.sum_up(connection, time.time(), MOST_ROWS)
     for table, most in (MOST_ROWS | summaries.MOST_ROWS).items():
         newest = f"(SELECT max(id) FROM {table})"

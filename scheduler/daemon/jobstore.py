@@ -1,9 +1,11 @@
 """Lasting jobs on disk. An input is erased, not just unlinked, when its job ends."""
 
 import json
+import logging
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -12,9 +14,12 @@ from typing import Any, TypeVar
 import xxhash
 
 from scheduler.core.tasks import Priority
-from scheduler.daemon.database import Database
+from scheduler.daemon.clock import now_s
+from scheduler.daemon.database import DamagedError, Database
 from scheduler.daemon.jobs import new_job_id
 from scheduler.errors import Fault, HotseatError
+
+log = logging.getLogger(__name__)
 
 FILE_NAME = "jobs.db"
 MIGRATIONS = (
@@ -41,7 +46,12 @@ PRAGMAS = f"""
     PRAGMA journal_mode=TRUNCATE; PRAGMA synchronous=FULL; PRAGMA secure_delete=ON;
     PRAGMA temp_store=MEMORY; PRAGMA cache_size=-1024;
 """
+TEXT = "coalesce(CAST(text AS BLOB), x'')"  # in a damaged file, it may be anything or missing
 MOST_WAITING_JOBS = 1_000_000
+REMEDY = (
+    "It is left in place. Stop the daemon, and then restore it, salvage it with sqlite3's "
+    "`.recover`, or move it away to start with no lasting jobs."
+)
 
 T = TypeVar("T")
 
@@ -62,10 +72,10 @@ class Submission:
 
 @dataclass(frozen=True, slots=True)
 class Waiting:
-    seq: int
     id: str
     submitted_at_s: float
     request: bytes
+    is_intact: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,8 +94,15 @@ class Selection:
 
 class JobStore:
     def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / FILE_NAME
-        self._database = Database(self._path, MIGRATIONS, PRAGMAS)
+        """A file that cannot be used stops only lasting jobs. One of a newer format raises."""
+        self._database = Database(state_dir / FILE_NAME, MIGRATIONS, PRAGMAS)
+        self.error: str | None = None  # of the latest use
+        try:
+            with self._noting_failure():
+                self._database.now(lambda db: None)
+        except HotseatError as error:
+            if error.fault is not Fault.STORAGE:
+                raise
 
     async def add(self, batch: str, submissions: Sequence[Submission]) -> list[str]:
         """All or none. A position that the batch already holds keeps its job."""
@@ -99,18 +116,17 @@ class JobStore:
 
         return await self._run(add_all)
 
-    async def waiting(
-        self, priority: Priority, after_seq: int, most: int, most_bytes: int
-    ) -> list[Waiting]:
+    async def waiting(self, priority: Priority, most: int, most_bytes: int) -> list[Waiting]:
         def select(db: sqlite3.Connection) -> list[Waiting]:
             found, left_bytes = [], most_bytes
-            for row in db.execute(
-                "SELECT seq, id, submitted_at_s, text FROM jobs JOIN texts USING (seq) "
-                "WHERE state = 'waiting' AND rank = ? AND seq > ? ORDER BY seq LIMIT ?",
-                [priority.rank, after_seq, most],
+            for job_id, submitted_at_s, digest, text in db.execute(
+                f"SELECT id, submitted_at_s, digest, {TEXT} FROM jobs LEFT JOIN texts USING (seq) "
+                "WHERE state = 'waiting' AND rank = ? ORDER BY seq LIMIT ?",
+                [priority.rank, most],
             ):
-                found.append(Waiting(*row))
-                if (left_bytes := left_bytes - len(row["text"])) <= 0:
+                is_intact = xxhash.xxh3_64_hexdigest(text) == digest
+                found.append(Waiting(job_id, submitted_at_s, text, is_intact))
+                if (left_bytes := left_bytes - len(text)) <= 0:
                     break
             return found
 
@@ -124,7 +140,7 @@ class JobStore:
             ended = db.execute(
                 f"UPDATE jobs SET state = ?, ended_at_s = ? WHERE {where} AND state = 'waiting' "
                 "RETURNING seq, id",
-                [state, time.time(), *values],
+                [state, max(time.time(), now_s()), *values],
             ).fetchall()
             for row in ended:
                 _put_text(db, row["seq"], outcome)
@@ -140,8 +156,8 @@ class JobStore:
     async def page(self, selection: Selection, after_seq: int, most: int) -> list[dict[str, Any]]:
         where, values = selection.where()
         query = (
-            f"SELECT jobs.*, iif(state = 'waiting', '{{}}', text) AS outcome "
-            f"FROM jobs JOIN texts USING (seq) WHERE {where} AND seq > ? ORDER BY seq LIMIT ?"
+            f"SELECT jobs.*, iif(state = 'waiting', '{{}}', {TEXT}) AS outcome "
+            f"FROM jobs LEFT JOIN texts USING (seq) WHERE {where} AND seq > ? ORDER BY seq LIMIT ?"
         )
         return await self._run(
             lambda db: [_public(row) for row in db.execute(query, [*values, after_seq, most])]
@@ -154,17 +170,30 @@ class JobStore:
         return {state.value: found.get(state, 0) for state in JobState}
 
     async def prune(self, keep_s: float) -> None:
-        oldest_s = time.time() - keep_s
+        """A jump of the wall clock ages no result: see also the time that `end` stores."""
+        oldest_s = min(time.time(), now_s()) - keep_s
         await self._run(lambda db: db.execute("DELETE FROM jobs WHERE ended_at_s < ?", [oldest_s]))
 
     def close(self) -> None:
         self._database.close()
 
     async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        try:
+        with self._noting_failure():
             return await self._database.run(work)
-        except sqlite3.Error as error:
-            raise HotseatError(Fault.STORAGE, f"Cannot use {self._path}: {error}.") from None
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except HotseatError as error:
+            if error.fault is not Fault.STORAGE:
+                raise
+            message = f"{error} {REMEDY}" if isinstance(error, DamagedError) else error.message
+            if message != self.error:
+                log.warning("%s", message)
+            self.error = message
+            raise HotseatError(Fault.STORAGE, message) from None
+        self.error = None
 
 
 def _add(db: sqlite3.Connection, batch: str, submission: Submission) -> str:
@@ -192,4 +221,8 @@ def _put_text(db: sqlite3.Connection, seq: int | None, text: bytes) -> None:
 
 def _public(row: sqlite3.Row) -> dict[str, Any]:
     fields = ("id", "seq", "batch", "position", "state", "submitted_at_s", "ended_at_s")
-    return {field: row[field] for field in fields} | json.loads(row["outcome"])  # type: ignore[no-any-return]
+    try:
+        outcome = dict(json.loads(row["outcome"]))
+    except (ValueError, TypeError):
+        outcome = {"error": {"error_type": Fault.STORAGE, "message": "Its outcome is damaged."}}
+    return {field: row[field] for field in fields} | outcome

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
@@ -58,21 +59,22 @@ class Lasting:
         await asyncio.gather(*tasks, return_exceptions=True)
 
     async def _feed(self, priority: Priority) -> None:
-        work_came, after_seq = self._work_came[priority], 0
+        work_came = self._work_came[priority]
+        earlier: list[str] = []
         while True:
             work_came.clear()
-            window = await _persist(
-                lambda seq=after_seq: self.store.waiting(priority, seq, WINDOW_JOBS, WINDOW_BYTES)  # type: ignore[misc]
-            )
+            window = await _persist(lambda: self.store.waiting(priority, WINDOW_JOBS, WINDOW_BYTES))
             if not window:
                 await work_came.wait()
                 continue
-            after_seq = window[-1].seq
             tasks = {job.id: asyncio.create_task(self._run(job, priority)) for job in window}
             self._running |= tasks
             await asyncio.wait(tasks.values())
             for job_id in tasks:
-                del self._running[job_id]
+                self._running.pop(job_id, None)
+            if [job.id for job in window] == earlier:  # a damaged index lists jobs that have ended
+                await asyncio.sleep(5 * RETRY_AFTER_S)
+            earlier = [job.id for job in window]
 
     async def _run(self, job: Waiting, priority: Priority) -> None:
         try:
@@ -88,6 +90,8 @@ class Lasting:
         )
 
     async def _try(self, job: Waiting, priority: Priority) -> dict[str, Any]:
+        if not job.is_intact:
+            raise HotseatError(Fault.STORAGE, "Its request was damaged on disk. Submit it again.")
         request, failures = Judgment.model_validate_json(job.request), 0
         while True:
             left_s = request.hotseat.deadline_s
@@ -109,8 +113,6 @@ class Lasting:
 async def _persist(attempt: Callable[[], Awaitable[T]]) -> T:
     """A locked or full disk may pass, and the job is safe in the store meanwhile."""
     while True:
-        try:
+        with suppress(HotseatError):  # the store reports it
             return await attempt()
-        except HotseatError as error:
-            log.warning("%s", error)
-            await asyncio.sleep(5 * RETRY_AFTER_S)
+        await asyncio.sleep(5 * RETRY_AFTER_S)

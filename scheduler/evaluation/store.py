@@ -32,9 +32,9 @@ class Store:
         self._path, self._lock = state_dir / FILE_NAME, threading.Lock()
         try:
             self._path.touch(mode=0o600)
-            self._database = Database(self._path, MIGRATIONS, PRAGMAS)
-        except (OSError, sqlite3.Error) as error:
-            raise self._failure(error) from None
+        except OSError as error:
+            raise HotseatError(Fault.STORAGE, f"Cannot use {self._path}: {error}.") from None
+        self._database = Database(self._path, MIGRATIONS, PRAGMAS)
         self._run(
             lambda db: db.execute("DELETE FROM answers WHERE expires_at_s < ?", [time.time()])
         )
@@ -52,11 +52,5 @@ class Store:
         self._run(lambda db: db.executemany("DELETE FROM answers WHERE key = ?", zip(keys)))
 
     def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        try:
-            with self._lock:
-                return self._database.now(work)
-        except sqlite3.Error as error:
-            raise self._failure(error) from None
-
-    def _failure(self, error: Exception) -> HotseatError:
-        return HotseatError(Fault.STORAGE, f"Cannot use {self._path}: {error}.")
+        with self._lock:
+            return self._database.now(work)

@@ -114,6 +114,8 @@ def _notes(status: Json) -> Iterator[str]:
         yield f"The lesson {name} is stale: its weights or prompt have changed. Teach it again."
     if audits := status["audits"]:
         yield " ".join(_audits(audits))
+    if status["jobs_error"]:
+        yield f"Lasting jobs are held up. {status['jobs_error']}"
     if status["history_error"]:
         yield f"History cannot be written: {status['history_error']}."
 

@@ -49,6 +49,8 @@ def _running(settings: Settings, status: Json) -> Iterator[Finding]:
     roles = status["generator"], status["judge"]
     if roles != (settings.generator, settings.judge) or settings.models.keys() - status["models"]:
         yield Finding(Level.FAULT, "daemon", "It runs with other settings. Restart it.")
+    if error := status["jobs_error"]:
+        yield Finding(Level.FAULT, "daemon", f"Lasting jobs are held up. {error}")
     if error := status["history_error"]:
         yield Finding(
             Level.FAULT, "daemon", f"History cannot be written ({error}). Free some disk."
