@@ -39,7 +39,9 @@ class Fleet:
         self.by_model: dict[str, Engine] = {
             name: self.ollama.engine(model)
             if self.ollama and model.engine == "ollama"
-            else LlamaCppEngine(name, model, self._workers, self._snapshots, sensor)
+            else LlamaCppEngine(
+                name, model, self._workers, self._snapshots, sensor, settings.limits.stall
+            )
             for name, model in settings.models.items()
         }
         self._needs_workers = any(model.source for model in settings.models.values())

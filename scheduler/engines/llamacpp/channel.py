@@ -1,5 +1,6 @@
 """A worker's end of the pipe to the daemon."""
 
+import ctypes
 import os
 import pickle
 import queue
@@ -11,6 +12,8 @@ from pathlib import Path
 
 from scheduler.engines.llamacpp.messages import LENGTH, Command, Report, frame
 
+PR_SET_PDEATHSIG = 1
+
 
 class Channel:
     def __init__(self) -> None:
@@ -18,6 +21,8 @@ class Channel:
         os.umask(0o077)
         with suppress(OSError):  # if Linux must kill something, let it be a worker
             Path("/proc/self/oom_score_adj").write_text("500")
+        if sys.platform == "linux":  # a frozen worker would never see its pipe close
+            ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
         # Libraries that print must not write into the reports.
         self._reports = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)

@@ -5,7 +5,7 @@ import time
 from array import array
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import xxhash
 
@@ -43,12 +43,14 @@ class LlamaCppEngine:
         workers: Workers,
         snapshots: SnapshotFolder,
         sensor: Sensor,
+        stall_s: float,
     ) -> None:
         self._name = name
         self.settings = settings
         self._workers = workers
         self._snapshots = snapshots
         self._sensor = sensor
+        self._stall_s = stall_s
         self._preparing: asyncio.Task[Weights] | None = None
         self._attempt: object = None
         self._download: messages.Downloading | None = None
@@ -56,6 +58,7 @@ class LlamaCppEngine:
         self._weights: Weights | None = None
         self._opened: messages.Opened | None = None
         self._worker: Worker | None = None
+        self._mapped: tuple[Path, tuple[int, ...]] = Path(), ()
         self._recent: dict[str, array[int]] = {}
 
     async def prepare(self) -> Weights:
@@ -91,6 +94,7 @@ class LlamaCppEngine:
         weights = await self.prepare()  # the file may have changed while its job waited
         assert self._file
         started_s = time.monotonic()
+        self._mapped = self._file.path, _stamp(self._file.path)
         self._worker = worker = await self._workers.take()
         command = messages.Open(
             self._file.path,
@@ -158,25 +162,57 @@ class LlamaCppEngine:
                     messages.remember(self._recent, report)
                     continue
                 assert isinstance(report, CallEvent)
+                if isinstance(report, Done) and self._is_overwritten():
+                    await self._discard(worker)
                 yield report
                 if isinstance(report, Done):
                     return
         finally:
             worker.forget(call_id)
 
-    async def _inspect(self) -> Weights:
+    def _is_overwritten(self) -> bool:
+        """A file renamed into its place leaves mapped weights alone; a copy changes them."""
+        path, then = self._mapped
+        now = _stamp(path)
+        return now[:1] == then[:1] and now[1:3] != then[1:3]
+
+    async def _discard(self, worker: Worker) -> NoReturn:
+        message = f"The file of {self._name} was overwritten while in use. The next job reloads it."
+        error, on_lost = HotseatError(Fault.WORKER_DIED, message), worker.on_death
+        await worker.end()
+        if on_lost:
+            on_lost(error)
+        raise error
+
+    async def _read_header(self) -> messages.Inspected:
         command = messages.Inspect(self.settings.source, self.settings.context)
         worker = await self._workers.start()
         try:
             reports = worker.ask(NO_CALL, command)
-            while isinstance(report := await anext(reports), messages.Downloading):
+            while True:
+                async with asyncio.timeout(self._stall_s):
+                    report = await anext(reports)
+                if isinstance(report, messages.Inspected):
+                    return report
+                assert isinstance(report, messages.Downloading)
                 self._download = report
-        except HotseatError as error:  # a damaged header can also crash the library
-            raise HotseatError(Fault.BAD_MODEL_FILE, f"Model {self._name}: {error}") from None
+        except TimeoutError:
+            message = f"its worker was silent for {self._stall_s:.0f} s (`limits.stall`)."
+            raise HotseatError(Fault.STALLED, message) from None
         finally:
             self._download = None
             await worker.end()
-        assert isinstance(report, messages.Inspected)
+
+    async def _inspect(self) -> Weights:
+        """A bad file can crash or stall the library, but a worker may also be struck by chance."""
+        for is_last_try in (False, True):
+            try:
+                report = await self._read_header()
+                break
+            except HotseatError as error:
+                if is_last_try or error.fault is Fault.BAD_MODEL_FILE:
+                    message = f"Model {self._name}: {error}"
+                    raise HotseatError(Fault.BAD_MODEL_FILE, message) from None
         self._file, self._recent = report, {}
         self._weights = Weights(
             self._identity(report),
