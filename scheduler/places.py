@@ -32,13 +32,17 @@ def read_config(config: Path | None) -> tuple[Path, dict[str, Any]]:
         return path, {}
     try:
         return path, tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise HotseatError(Fault.BAD_SETTINGS, f"Cannot read {path}: {error}") from None
 
 
 def beside(config: Path, path: Path | str) -> Path:
     """A relative path starts at the settings file, as a service has no working folder."""
-    return config.parent / Path(path).expanduser()
+    try:
+        return config.parent / Path(path).expanduser()
+    except (RuntimeError, ValueError):
+        message = f"Bad settings in {config}: {str(path)!r} names the home of no known user."
+        raise HotseatError(Fault.BAD_SETTINGS, message) from None
 
 
 def find_socket(config: Path | None = None) -> Path:

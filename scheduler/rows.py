@@ -1,12 +1,12 @@
 """A user's file of rows: JSON Lines, or a table as a spreadsheet saves it."""
 
 import csv
-import io
 import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ SEPARATORS = ",\t;|"
 MOST_LINES_ABOVE_HEADER = 50
 MOST_FILE_BYTES = 512 * MIB
 NEXT_JSON_ROW = re.compile(r"[^\s,\[\]]")
+LINE = re.compile(r".*\n|.+")
 QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 Line = tuple[int, list[str]]
@@ -37,7 +38,9 @@ def column_key(name: str) -> str:
     return " ".join(name.replace("_", " ").split()).casefold()
 
 
-def read_rows(path: Path, required: str, names: Sequence[str] = ()) -> list[Row]:
+def read_rows(
+    path: Path, required: str, names: Sequence[str] = (), most: int | None = None
+) -> list[Row]:
     """Every row has a value in the required column, which also shows where the header is.
 
     `names` are the columns of a table that has no header.
@@ -49,7 +52,10 @@ def read_rows(path: Path, required: str, names: Sequence[str] = ()) -> list[Row]
         if "\0" in text:
             raise UnicodeError
         is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json") or text.lstrip()[:1] == "{"
-        rows = list(_json_rows(text) if is_json else _table_rows(text, column_key(required), names))
+        found = _json_rows(text) if is_json else _table_rows(text, column_key(required), names)
+        rows = list(islice(found, most))
+        if next(found, None):
+            raise ValueError(f"it has over {most} rows, which is the limit; take a sample")
         for row in rows:
             if row.values.get(column_key(required)) in (None, ""):
                 raise ValueError(f"line {row.line} has no {required!r}")
@@ -121,7 +127,7 @@ def _table_rows(text: str, required: str, given: Sequence[str]) -> Iterator[Row]
         header_line, names = found[separator]
     if twice := {name for name in names if name and names.count(name) > 1}:
         raise ValueError(f"line {header_line} names the column {twice.pop()!r} twice")
-    body = "".join(io.StringIO(text).readlines()[header_line:])
+    body = "".join(text.split("\n", header_line)[header_line:])
     split = _plain_lines if _is_plain(body, separator, len(names)) else _lines
     for number, cells in split(body, separator, header_line + 1):
         if any(cell.strip() for cell in cells[len(names) :]):
@@ -152,9 +158,14 @@ def _likeliest_separator(text: str, columns: int) -> str:
     return max(SEPARATORS, key=fit)
 
 
+def _each_line(text: str) -> Iterator[str]:
+    """With its ending. A list of short lines would take twenty times the file's size."""
+    return (found[0] for found in LINE.finditer(text))
+
+
 def _is_plain(text: str, separator: str, columns: int) -> bool:
     """Programs write tab-separated rows a line each, with no thought for quotes in the text."""
-    lines = filter(str.strip, text.split("\n"))
+    lines = (line for line in _each_line(text) if line.strip())
     return (
         separator == "\t" and columns > 1 and all(line.count("\t") == columns - 1 for line in lines)
     )
@@ -164,14 +175,14 @@ def _plain_lines(text: str, separator: str, first: int) -> Iterator[Line]:
     def unquoted(cell: str) -> str:
         return found[1].replace('""', '"') if (found := QUOTED.fullmatch(cell.strip())) else cell
 
-    for number, line in enumerate(text.split("\n"), start=first):
+    for number, line in enumerate(_each_line(text), start=first):
         if any(cells := [unquoted(cell).strip() for cell in line.split(separator)]):
             yield number, cells
 
 
 def _lines(text: str, separator: str, first: int) -> Iterator[Line]:
     """Strict, because a stray quote would otherwise swallow the rows after it."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    reader = csv.reader(_each_line(text), delimiter=separator, skipinitialspace=True, strict=True)
     number = first
     try:
         for cells in reader:

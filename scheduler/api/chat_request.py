@@ -56,7 +56,7 @@ class ChatMessage(Lenient):
     neutral = {"tool_calls": [], "annotations": []}  # noqa: RUF012
 
     role: Literal["system", "developer", "user", "assistant"]
-    content: list[TextPart]
+    content: list[TextPart] = Field(fail_fast=True)
 
     @field_validator("content", mode="before")
     @classmethod
@@ -104,7 +104,7 @@ class ChatRequest(Lenient):
     }
 
     model: str = "auto"
-    messages: list[ChatMessage] = Field(min_length=1, max_length=MOST_MESSAGES)
+    messages: list[ChatMessage] = Field(min_length=1, max_length=MOST_MESSAGES, fail_fast=True)
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     max_tokens: Count | None = None
@@ -116,9 +116,9 @@ class ChatRequest(Lenient):
     repeat_penalty: float = Field(1, ge=0.01, le=10)
     frequency_penalty: Penalty = 0
     presence_penalty: Penalty = 0
-    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field({})
+    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field({}, fail_fast=True)
     seed: int | None = None
-    stop: list[Stop] = Field([], max_length=MOST_STOPS)
+    stop: list[Stop] = Field([], max_length=MOST_STOPS, fail_fast=True)
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
     response_format: ResponseFormat = ResponseFormat(type="text")

@@ -23,7 +23,7 @@ MOST_PER_PAGE = 1000
 
 
 class Batch(Strict):
-    requests: list[Judgment] = Field(min_length=1, max_length=MOST_PER_POST)
+    requests: list[Judgment] = Field(min_length=1, max_length=MOST_PER_POST, fail_fast=True)
     batch: str = Field(default_factory=new_job_id, min_length=1, max_length=200)
     offset: int = Field(0, ge=0, lt=1 << 40)
 

@@ -20,6 +20,7 @@ from scheduler.engines.protocol import (
 from scheduler.judging.prompt import Message, Prompt, Segment
 
 MOST_TEXTS = 10_000
+LONGEST_DURATION = 40  # the parser's time grows much faster than its text
 ROLES = ("system", "user", "assistant")
 Whole = Annotated[int, Field(ge=-(1 << 31), lt=1 << 31)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -51,7 +52,7 @@ class Options(Open):
     seed: int = -1
     num_predict: Whole = -1
     num_ctx: int = Field(0, ge=0, le=1 << 20)
-    stop: list[Stop] = Field([], max_length=MOST_STOPS)
+    stop: list[Stop] = Field([], max_length=MOST_STOPS, fail_fast=True)
 
     def sampling(self) -> Sampling:
         shared = self.model_dump(include=set(Sampling.__slots__) - {"logit_bias"})
@@ -71,7 +72,9 @@ class OllamaRequest(Open):
     @field_validator("keep_alive", mode="before")
     @classmethod
     def _in_seconds(cls, value: Any) -> Any:
-        if isinstance(value, str) and (value := pytimeparse2.parse(value)) is None:
+        if isinstance(value, str) and (
+            len(value) > LONGEST_DURATION or (value := pytimeparse2.parse(value)) is None
+        ):
             raise ValueError('must be seconds, or a duration such as "5m"')
         return value
 
@@ -84,7 +87,7 @@ class OllamaRequest(Open):
 
 
 class EmbedRequest(OllamaRequest):
-    input: list[str] = Field([], max_length=MOST_TEXTS)
+    input: list[str] = Field([], max_length=MOST_TEXTS, fail_fast=True)
     dimensions: Whole = Field(0, ge=0)
 
     @field_validator("input", mode="before")
@@ -142,7 +145,7 @@ class Turn(Open):
 
 
 class ChatRequest(TextRequest):
-    messages: list[Turn] = Field([], max_length=MOST_MESSAGES)
+    messages: list[Turn] = Field([], max_length=MOST_MESSAGES, fail_fast=True)
 
     def to_work(self, path: str, body: dict[str, Any]) -> Work:
         if not self.messages:

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 FILE_NAME = "profile.json"
 
-Positive = Annotated[float, Field(gt=0, le=1e9)]
+Positive = Annotated[float, Field(ge=1e-9, le=1e9)]
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 

@@ -19,7 +19,7 @@ class Timing(Strict):
 
 
 class JudgmentOptions(Timing):
-    threshold: Probability | dict[str, Probability] | None = None
+    threshold: Probability | Annotated[dict[str, Probability], Field(fail_fast=True)] | None = None
     at_least: int | None = Field(None, ge=0)
     partial: bool = False
     format: str | None = None
@@ -39,7 +39,9 @@ AnyQuestion = Annotated[Question, Field(discriminator="type"), BeforeValidator(_
 class Judgment(Strict):
     model: str = "auto"
     state: Content
-    questions: dict[str, AnyQuestion] = Field(min_length=1, max_length=MOST_QUESTIONS)
+    questions: dict[str, AnyQuestion] = Field(
+        min_length=1, max_length=MOST_QUESTIONS, fail_fast=True
+    )
     assets: Any = None
     hotseat: JudgmentOptions = JudgmentOptions()
 

@@ -93,9 +93,7 @@ def load(path: Path, question_given: str | None, columns: Columns, at_least: int
         isinstance(question, Score) and 0 < at_least < len(question.criteria)
     ):
         raise invalid("--at-least must be a level of a score, and not its lowest.")
-    rows = read_rows(path, columns.state, columns.names)
-    if len(rows) > MOST_ROWS:
-        raise invalid(f"{path} has {len(rows)} rows, and the limit is {MOST_ROWS}. Take a sample.")
+    rows = read_rows(path, columns.state, columns.names, MOST_ROWS)
     present = {name for row in rows for name in row.values}
     for name in filter(None, (columns.label, columns.group, columns.instructions)):
         if column_key(name) not in present:

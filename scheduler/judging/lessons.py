@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from scheduler.judging.answers import Answer
-from scheduler.judging.questions import Question, Strict
+from scheduler.judging.questions import MOST_OPTIONS, Question, Strict, few_fields
 from scheduler.judging.reads import Head, softmax
 
 NAME = r"^[a-z0-9][a-z0-9._-]{0,63}$"  # also a file's name, on systems that ignore case
@@ -19,7 +19,7 @@ class Calibration(Strict):
     """Maps a model's probabilities onto the lesson's scale."""
 
     slope: float
-    offsets: tuple[float, ...]
+    offsets: tuple[float, ...] = Field(fail_fast=True)
 
     def apply(self, probabilities: Sequence[float]) -> tuple[float, ...]:
         scores = (math.log(max(share, LEAST_PROBABILITY)) for share in probabilities)
@@ -37,6 +37,15 @@ class Fitted(Strict):
     prompt_digest: str
     calibration: Calibration
     head: Head | None = None
+
+    @field_validator("head", mode="before")
+    @classmethod
+    def _is_small(cls, head: Any) -> Any:
+        """A head is a plain dataclass, so `Strict`'s bounds do not reach it."""
+        offsets = few_fields(head).get("offsets") if isinstance(head, dict) else None
+        if isinstance(offsets, list) and len(offsets) > MOST_OPTIONS:
+            raise ValueError(f"may have at most {MOST_OPTIONS} offsets")
+        return head
 
     def calibrated(self, answer: Answer) -> Answer:
         slack = {
@@ -60,7 +69,8 @@ class Taught(Strict):
     judge_is_no_worse: bool
     generator: Fitted
     judge: Fitted | None
-    rows: tuple[str, ...]  # a short hash of each, so that `eval` can tell them from held-out ones
+    # A short hash of each, so that `eval` can tell them from held-out ones.
+    rows: tuple[str, ...] = Field(fail_fast=True)
 
     @model_validator(mode="after")
     def _fits_its_question(self) -> Self:

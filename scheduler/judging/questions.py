@@ -6,6 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_valida
 
 MOST_OPTIONS = 255
 MOST_LEVELS = 16
+MOST_FIELDS = 100
 
 
 def _check_content(value: object) -> object:
@@ -17,8 +18,24 @@ def _check_content(value: object) -> object:
 Content = Annotated[Any, BeforeValidator(_check_content)]
 
 
+def few_fields(values: Any) -> Any:
+    if isinstance(values, dict) and len(values) > MOST_FIELDS:
+        raise ValueError(f"has {len(values)} fields, and may have at most {MOST_FIELDS}")
+    return values
+
+
 class Strict(BaseModel):
+    """A fault takes a kilobyte to describe, and a request could hold millions.
+
+    So an object has few fields, and each list or map in a request is `fail_fast`.
+    """
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_few_fields(cls, values: Any) -> Any:
+        return few_fields(values)
 
 
 class Outcomes(Strict):
@@ -47,7 +64,9 @@ class Noul(Strict):
 class Choice(Strict):
     type: Literal["choice"] = "choice"
     instructions: Content | None = None
-    criteria: dict[str, Content | None] = Field(min_length=1, max_length=MOST_OPTIONS)
+    criteria: dict[str, Content | None] = Field(
+        min_length=1, max_length=MOST_OPTIONS, fail_fast=True
+    )
 
     def options(self) -> list[tuple[str, Content | None]]:
         return list(self.criteria.items())
@@ -56,7 +75,7 @@ class Choice(Strict):
 class Score(Strict):
     type: Literal["score"] = "score"
     instructions: Content | None = None
-    criteria: list[Content] = Field(min_length=1, max_length=MOST_LEVELS)
+    criteria: list[Content] = Field(min_length=1, max_length=MOST_LEVELS, fail_fast=True)
 
     def options(self) -> list[tuple[str, Content | None]]:
         return [(str(level), text) for level, text in enumerate(self.criteria)]

@@ -19,6 +19,7 @@ NAMES = ("state", "type", "instructions", "instruction", "options")
 # Stands for a printed value, so that a long state is shared by its questions and never copied.
 # Lone surrogates cannot occur in valid Unicode text.
 PRINTED = re.compile("\ud802(\\d+)\ud803")
+SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,8 @@ def checked(source: str) -> str:
         used = meta.find_undeclared_variables(ENVIRONMENT.parse(source))
     except jinja2.TemplateSyntaxError as error:
         raise ValueError(f"line {error.lineno} of the template: {error.message}") from None
+    except RecursionError:
+        raise ValueError("the template is nested too deeply") from None
     if unknown := used - {*NAMES, *ENVIRONMENT.globals}:
         raise ValueError(f"the template uses {unknown.pop()!r}; it may use {', '.join(NAMES)}")
     return source
@@ -86,13 +89,14 @@ def render(
     printed: list[str] = []
     try:
         text = _compiled(source).render(values, state=state.content, _state=state, _printed=printed)
+        parts = _filled_in(text, printed)
     except Exception as error:  # a template is a program, and can raise anything
         message = f"The prompt format does not fit this state or question: {error}."
         raise HotseatError(Fault.INVALID_REQUEST, message) from None
     segments: list[Segment] = []
-    for index, part in enumerate(PRINTED.split(text)):
+    for index, piece in enumerate(parts):
         is_frame = index % 2 == 0
-        if not (piece := part if is_frame else printed[int(part)]):
+        if not piece:
             continue
         if segments and segments[-1].frame == is_frame:  # two values could spell a control token
             piece = segments.pop().text + piece
@@ -100,6 +104,16 @@ def render(
     if (shared := _end_of_system(segments) if is_system else _end_of(state, segments)) is not None:
         segments[shared] = replace(segments[shared], recurs=True)
     return tuple(segments)
+
+
+def _filled_in(text: str, printed: list[str]) -> list[str]:
+    """Frame and printed values, by turns."""
+    parts = PRINTED.split(text)
+    numbers = list(map(int, parts[1::2]))
+    if any(map(SURROGATE.search, parts[::2])) or max(numbers, default=-1) >= len(printed):
+        raise ValueError("a filter changes text that was already printed; filter the value itself")
+    parts[1::2] = [printed[number] for number in numbers]
+    return parts
 
 
 def _end_of_system(segments: list[Segment]) -> int | None:

@@ -3,15 +3,13 @@
 import tomllib
 from importlib.resources import files
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from scheduler.core.costs import Costs
-from scheduler.daemon.profile import MachineProfile
+from scheduler.daemon.profile import MachineProfile, Positive
 from scheduler.errors import Fault, HotseatError
-
-Positive = Annotated[float, Field(gt=0, le=1e9)]
 
 
 class ModelCosts(BaseModel):

@@ -129,3 +129,12 @@ def test_history_is_bounded(tmp_path, monkeypatch):
     assert len(asyncio.run(store.trail("job4"))["events"]) == 70
     assert len(asyncio.run(store.trail("job3"))["events"]) == 30
     store.close()
+
+
+def test_status_tells_mapped_from_anonymous_memory_and_names_its_source(folder):
+    with fake(folder, {"mapped_mib": 60, "anonymous_mib": 150}) as daemon:
+        daemon.client.judge(noul())
+        footprint = daemon.client.status()["models"]["gen"]["footprint"]
+        shown = " ".join(command(daemon.config, "status").stdout.split())
+    assert 60 * MIB <= footprint["mapped_bytes"] < 150 * MIB <= footprint["anonymous_bytes"]
+    assert footprint["source"] in shown and "mapped" in shown.lower()

@@ -75,6 +75,8 @@ class OllamaCall:
         if isinstance(work, Read):
             return [Step(replace(usage, output_tokens=0)), Done(wire.reading_of(chunk, work))]
         if isinstance(work, Embed):
+            if "embeddings" not in chunk:
+                raise HotseatError(Fault.WORKER_DIED, "Ollama's reply has no embeddings.")
             return [Step(usage), Done(Vectors(chunk["embeddings"]))]
         if work.original:
             step = Step(usage, chunk=chunk)

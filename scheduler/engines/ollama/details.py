@@ -27,25 +27,30 @@ def weights_path(shown: Mapping[str, Any]) -> str | None:
 
 def own_context(shown: Mapping[str, Any]) -> int:
     """The `num_ctx` of its Modelfile, or 0."""
-    found = re.search(r"^num_ctx\s+(\d+)", shown.get("parameters", ""), re.MULTILINE)
+    found = re.search(r"^num_ctx\s+(\d{1,9})", shown.get("parameters", ""), re.MULTILINE)
     return int(found[1]) if found else 0
 
 
-def _shape(shown: Mapping[str, Any]) -> dict[str, Any]:
+def _shape(shown: Mapping[str, Any]) -> dict[str, int]:
+    """These come from the model's file. A fact that is not a single size counts as 0."""
     facts = shown.get("model_info") or {}
     prefix = f"{facts.get('general.architecture')}."
-    return {key.removeprefix(prefix): fact for key, fact in facts.items() if key.startswith(prefix)}
+    return {
+        key.removeprefix(prefix): fact if isinstance(fact, int) and 0 < fact < 1 << 32 else 0
+        for key, fact in facts.items()
+        if key.startswith(prefix)
+    }
 
 
 def usable_context(shown: Mapping[str, Any], wanted: int) -> int:
-    return min(wanted, int(_shape(shown).get("context_length") or wanted))
+    return min(wanted, _shape(shown).get("context_length") or wanted)
 
 
 def estimate_bytes(shown: Mapping[str, Any], file_bytes: int, context: int) -> int:
     """The cache is counted only for plain attention: other kinds keep a small part of that."""
     shape, cache_bytes = _shape(shown), 0
     keys = ("block_count", "embedding_length", "attention.head_count", "attention.head_count_kv")
-    sizes = [size for key in keys if isinstance(size := shape.get(key), int) and size]
+    sizes = [size for key in keys if (size := shape.get(key))]
     is_plain = not any("sliding" in key or key.startswith("ssm.") for key in shape)
     if is_plain and len(sizes) == len(keys):
         layers, width, heads, shared_heads = sizes

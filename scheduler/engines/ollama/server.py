@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import httpx
-from pydantic_core import from_json, to_json
+from pydantic_core import ValidationError, from_json, to_json
 
+from scheduler.engines.ollama.shapes import REPLY
 from scheduler.engines.protocol import UPSTREAM_MARK
 from scheduler.errors import Fault, HotseatError
 
@@ -74,13 +75,13 @@ class Server:
             message = f"{self.url} is hotseat itself. Set `ollama.url` to Ollama's own address."
             raise HotseatError(Fault.OWN_UPSTREAM, message)
         try:
-            reply = from_json(data)
+            reply = from_json(data, allow_inf_nan=False)
         except ValueError:
             reply = None
         if not isinstance(reply, dict):
             raise self.away(f"what is there sent status {status} and no JSON object")
         if "error" not in reply:
-            return reply
+            return _well_formed(reply)
         fault = _fault(status, str(reply["error"]))
         if fault is Fault.WORKER_DIED and not is_probe:
             await asyncio.sleep(DYING_S)
@@ -89,6 +90,16 @@ class Server:
             fault is Fault.PROMPT_TOO_LONG
         )
         raise HotseatError(fault, f"Ollama: {str(reply['error']).rstrip('.')}.{hint}")
+
+
+def _well_formed(reply: Json) -> Json:
+    try:
+        REPLY.validate_python(reply, strict=True)
+    except ValidationError as error:
+        field = error.errors()[0]["loc"][0]
+        message = f"Ollama sent a `{field}` that hotseat cannot read. Check `ollama.url`."
+        raise HotseatError(Fault.WORKER_DIED, message) from None
+    return reply
 
 
 def _fault(status: int, message: str) -> Fault:

@@ -1,0 +1,53 @@
+"""The fields of Ollama's replies that hotseat reads. Other fields pass through unchecked."""
+
+from typing import Annotated, Any, Required
+
+from pydantic import Field, TypeAdapter
+from typing_extensions import TypedDict
+
+Count = Annotated[int, Field(ge=0, lt=1 << 63)]
+
+
+class Odds(TypedDict, total=False):
+    token: Required[str]
+    logprob: Required[Annotated[float, Field(le=1)]]  # rounding can take it a little over 0
+    bytes: list[Annotated[int, Field(ge=0, le=255)]] | None
+    top_logprobs: list["Odds"] | None
+
+
+class Message(TypedDict, total=False):
+    content: str
+    thinking: str
+    tool_calls: list[Any] | None
+    images: list[Any] | None
+
+
+class Listing(TypedDict, total=False):
+    name: Required[str]
+    digest: Required[str]
+    size: Required[Count]
+    size_vram: Count
+
+
+class Reply(TypedDict, total=False):
+    done: bool
+    response: str
+    thinking: str
+    message: Message
+    logprobs: list[Odds] | None
+    embeddings: list[list[float]]
+    prompt_eval_count: Count
+    prompt_eval_cached_count: Count
+    prompt_eval_duration: Count
+    eval_count: Count
+    eval_duration: Count
+    load_duration: Count
+    total_duration: Count
+    models: list[Listing] | None
+    capabilities: list[str] | None
+    modelfile: str
+    parameters: str
+    model_info: dict[str, Any] | None
+
+
+REPLY = TypeAdapter(Reply)

@@ -1,0 +1,136 @@
+"""Whatever an engine sends, in whatever pieces, ends in an answer or a typed error."""
+
+import asyncio
+import itertools
+import json
+import math
+from contextlib import suppress
+
+import httpx
+from hypothesis import given
+from hypothesis import strategies as st
+
+from scheduler.engines.llamacpp.text import TextStream
+from scheduler.engines.ollama import details
+from scheduler.engines.ollama.calls import OllamaCall
+from scheduler.engines.ollama.inventory import Inventory
+from scheduler.engines.ollama.server import Server
+from scheduler.engines.protocol import Done, Embed, TokenOdds
+from scheduler.errors import HotseatError
+from scheduler.judging.reads import Reading
+from scheduler.memory.sensor import Sensor
+from tests.support.engines import chat, read
+from tests.support.fuzz import altered, damaged, quick, spliced
+
+TOP = [{"token": "Yes", "logprob": -0.5, "bytes": [89]}, {"token": "x", "logprob": -2}]
+LAST = {
+    "done": True,
+    "message": {"content": "Yes"},
+    "logprobs": [{"token": "Yes", "logprob": -0.5, "top_logprobs": TOP}],
+    "embeddings": [[0.5]],
+    "prompt_eval_count": 9,
+    "eval_count": 1,
+    "total_duration": 5,
+}
+SHAPE = {"context_length": 512, "block_count": 2, "embedding_length": 64}
+SHAPE |= {f"attention.{key}": 4 for key in ("head_count", "head_count_kv", "key_length")}
+SHOWN = {
+    "capabilities": ["completion"],
+    "modelfile": "FROM /weights",
+    "parameters": "num_ctx 2048",
+    "model_info": {"general.architecture": "a"} | {f"a.{key}": n for key, n in SHAPE.items()},
+}
+LISTED = {"version": "0.20.7", "models": [{"name": "m", "digest": "d", "size": 9, "size_vram": 0}]}
+WORKS = [read("A post."), chat("Hello."), Embed(chat("Hello.").prompt, False, None, None)]
+
+
+def replies(document):
+    encoded = altered(document).map(lambda one: json.dumps(one).encode())
+    return encoded | damaged(json.dumps(document).encode())
+
+
+def in_pieces(data, cuts):
+    edges = [0, *sorted(cuts), len(data) + max(cuts, default=0)]
+    return [data[start:end] for start, end in itertools.pairwise(edges)]
+
+
+def server_that_sends(*pieces):
+    async def body():
+        for piece in pieces:
+            yield piece
+
+    server = Server("http://ollama")
+    transport = httpx.MockTransport(lambda request: httpx.Response(200, content=body()))
+    server._http = httpx.AsyncClient(base_url=server.url, transport=transport)
+    return server
+
+
+def finish(coroutine):
+    with suppress(HotseatError):
+        return asyncio.run(asyncio.wait_for(coroutine, 60))
+    return None
+
+
+async def listed(events):
+    return [event async for event in events]
+
+
+@quick(100)
+@given(st.lists(st.text(), max_size=4), st.sampled_from(["\n", "\r\n", "\n\n"]), st.data())
+def test_lines_arrive_whole_however_they_are_split(texts, ending, data):
+    chunks = [{"response": text} for text in texts]
+    sent = ending.join(json.dumps(chunk, ensure_ascii=False) for chunk in chunks).encode()
+    pieces = in_pieces(sent, data.draw(st.lists(st.integers(0, len(sent)))))
+    assert finish(listed(server_that_sends(*pieces).stream("/", {}))) == chunks
+
+
+@quick(400)
+@given(st.sampled_from(WORKS), replies(LAST))
+def test_a_call_ends(work, reply):
+    call = OllamaCall(server_that_sends(reply), work)
+    if events := finish(listed(call.events("/", {}, 9, 0.5))):
+        assert isinstance(events[-1], Done) and math.isfinite(events[-2].usage.compute_s)
+        if isinstance(reading := events[-1].outcome, Reading):
+            assert all(map(math.isfinite, reading.log_probabilities)) and reading.mass > 0
+
+
+@quick(300)
+@given(
+    replies(SHOWN)
+    | spliced("num_ctx ", "\n", "9" * 5000).map(
+        lambda text: json.dumps({"parameters": text}).encode()
+    )
+)
+def test_details(reply):
+    if shown := finish(server_that_sends(reply).ask("/api/show", {})):
+        context = details.usable_context(shown, max(256, details.own_context(shown)))
+        assert context > 0 and 0 < details.estimate_bytes(shown, 9, context) < 1e300
+        assert details.embeds(shown) in (True, False) and details.weights_path(shown) != ""
+
+
+@quick(150)
+@given(replies(LISTED))
+def test_listings(reply):
+    inventory = Inventory(server_that_sends(reply), Sensor())
+    finish(inventory.refresh())
+    assert inventory.error or inventory.tags is not None
+    assert all(inventory.footprint(name).total_bytes >= 0 for name in inventory.loaded)
+
+
+@quick(300)
+@given(
+    st.lists(st.sampled_from([b"a", b"b", b"ab", b"\xc3", b"\xa9", b"\xff", b""])),
+    st.lists(st.text("ab\xe9", min_size=1, max_size=3), max_size=3),
+)
+def test_text_is_sent_up_to_its_first_stop_string(pieces, stops):
+    stream, sent = TextStream(tuple(stops)), ""
+    for piece in pieces:
+        stream.add(piece, TokenOdds(piece, 0, ()))
+        if stream.stopped:
+            break
+        sent += stream.take(last=False)[0]
+    sent += stream.take(last=True)[0]
+    whole = b"".join(pieces).decode(errors="replace")
+    assert whole.startswith(sent) and not any(stop in sent for stop in stops)
+    rest = whole.removeprefix(sent)
+    assert rest.startswith(tuple(stops)) if stream.stopped else rest in ("", "\ufffd")

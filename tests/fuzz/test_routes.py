@@ -1,0 +1,112 @@
+"""Schemathesis drives every route of a real daemon, from the request models' own schemas."""
+
+import json
+import re
+
+import pytest
+import schemathesis
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic.json_schema import models_json_schema
+
+from scheduler.api import chat_request, jobs, ollama, ollama_models
+from scheduler.api.app import MODULES
+from scheduler.daemon.requests import Judgment
+from scheduler.judging.lessons import Taught
+from tests.support.daemons import chat, fake, http, noul
+from tests.support.fuzz import LESSON, altered, quick
+
+OPERATIONS = sorted(
+    (route.path, method)
+    for module in MODULES
+    for route in module.ROUTES
+    for method in route.methods - {"HEAD"}
+)
+TIMING = {"priority": "normal", "deadline_s": 30}
+JUDGMENT = noul(threshold={"gen": 0.5}, lesson=False, at_least=None, format="chat", **TIMING)
+JUDGMENT["questions"] |= {
+    "c": {"type": "choice", "criteria": {"a": "A", "b": None}},
+    "s": {"type": "score", "criteria": ["low", "high"]},
+}
+OLLAMA = {"model": "gen", "keep_alive": "5m", "options": {"seed": 1, "stop": ["x"]}, "format": ""}
+CHAT = chat(model="gen", seed=1, stop="x", logit_bias={"1": 1}, stream=False, hotseat=TIMING)
+# With a request that works, to be altered: most generated ones are refused at the door.
+BODIES = {
+    "/v1/systemone": (Judgment, JUDGMENT),
+    "/v1/chat/completions": (chat_request.ChatRequest, CHAT),
+    "/api/generate": (ollama.GenerateRequest, OLLAMA | {"prompt": "Hi.", "system": "Be brief."}),
+    "/api/chat": (ollama.ChatRequest, OLLAMA | chat(think=False)),
+    "/api/embed": (ollama.EmbedRequest, {"model": "gen", "input": ["Hi."], "dimensions": 1}),
+    "/api/show": (ollama_models.ShowRequest, {"model": "gen", "verbose": False}),
+    "/hotseat/jobs": (jobs.Batch, {"requests": [JUDGMENT], "offset": 0}),
+    "/hotseat/lessons": (Taught, LESSON),
+}
+
+
+def description():
+    models = [(model, "validation") for model, _ in BODIES.values()] + [(jobs.Query, "validation")]
+    references, schemas = models_json_schema(models, ref_template="#/components/schemas/{model}")
+    query = schemas["$defs"]["Query"]["properties"]
+    paths = {}
+    for path, method in OPERATIONS:
+        parameters = [
+            {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+            for name in re.findall(r"{(\w+)}", path)
+        ]
+        operation = {"parameters": parameters, "responses": {"default": {"description": "Any"}}}
+        if method == "POST" and path in BODIES:
+            content = {"application/json": {"schema": references[BODIES[path][0], "validation"]}}
+            operation["requestBody"] = {"required": True, "content": content}
+        elif path.startswith(jobs.PATH):
+            parameters += [{"name": n, "in": "query", "schema": s} for n, s in query.items()]
+        paths.setdefault(path, {})[method.lower()] = operation
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "hotseat", "version": "1"},
+        "paths": paths,
+        "components": {"schemas": schemas["$defs"]},
+    }
+
+
+@pytest.fixture(scope="module")
+def api():
+    return schemathesis.openapi.from_dict(description())
+
+
+@pytest.fixture(scope="module")
+def client(module_folder):
+    with fake(module_folder, {"step_s": 0}, memory=None) as daemon, http(daemon) as client:
+        yield client
+        assert client.get("/hotseat/status").is_success
+    assert "Traceback" not in daemon.log.read_text() and "ERROR" not in daemon.log.read_text()
+
+
+@pytest.mark.parametrize("path", BODIES)
+def test_an_altered_request_is_never_a_server_error(client, path):
+    @quick(100)
+    @given(altered(BODIES[path][1]))
+    def send(body):
+        response = client.post(path, content=json.dumps(body))
+        assert response.status_code < 500, response.text
+
+    response = client.post(path, json=BODIES[path][1])
+    assert response.is_success or "cannot embed" in response.text
+    send()
+
+
+# Draining stops the daemon from taking work, so it goes last.
+@pytest.mark.parametrize(("path", "method"), sorted(OPERATIONS, key=lambda one: "drain" in one[0]))
+def test_a_generated_request_is_never_a_server_error(api, client, path, method):
+    operation = api[path][method]
+    has_body = method == "POST" and path in BODIES
+    modes = list(schemathesis.GenerationMode)[: 1 + has_body]
+
+    @quick(15)
+    @given(st.one_of(operation.as_strategy(generation_mode=mode) for mode in modes))
+    def send(case):
+        sent = case.as_transport_kwargs(base_url="http://localhost")
+        body = {"json": sent["json"]} if "json" in sent else {"content": sent.get("data")}
+        response = client.request(method, sent["url"], params=sent["params"], **body)
+        assert response.status_code < 500, response.text
+
+    send()
