@@ -33,6 +33,7 @@ STATUS = {
     Fault.WORKER_DIED: 502,
     Fault.SHUTTING_DOWN: 503,
     Fault.STORAGE: 503,
+    Fault.CANNOT_START: 503,  # a database that was opened again, and is of a newer format
     Fault.ENGINE_AWAY: 503,
     Fault.STALLED: 504,
     Fault.OWN_UPSTREAM: 508,

@@ -48,10 +48,7 @@ PRAGMAS = f"""
 """
 TEXT = "coalesce(CAST(text AS BLOB), x'')"  # in a damaged file, it may be anything or missing
 MOST_WAITING_JOBS = 1_000_000
-REMEDY = (
-    "It is left in place. Stop the daemon, and then restore it, salvage it with sqlite3's "
-    "`.recover`, or move it away to start with no lasting jobs."
-)
+REMEDY = "It is left in place. Stop the daemon, and restore it or move it away to start afresh."
 
 T = TypeVar("T")
 

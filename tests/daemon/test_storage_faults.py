@@ -6,6 +6,7 @@ from contextlib import closing
 import psutil
 import pytest
 
+from scheduler.daemon.database import Database
 from scheduler.daemon.jobstore import JobStore, Selection
 from scheduler.errors import Fault
 from tests.support.daemons import command, failure, fake, noul, running, until
@@ -51,16 +52,13 @@ def test_calls_in_line_for_a_locked_file_share_one_wait(tmp_path, monkeypatch):
         calls = (store.counts(Selection()) for _ in range(10))
         return await asyncio.gather(*calls, return_exceptions=True)
 
-    def counted(*arguments, **options):
-        tries.append(arguments)
-        return connect(*arguments, **options)
-
-    tries, connect = [], sqlite3.connect
-    with closing(JobStore(tmp_path)) as store, closing(connect(tmp_path / "jobs.db")) as other:
+    tries, now = [], Database.now
+    other = sqlite3.connect(tmp_path / "jobs.db")
+    with closing(JobStore(tmp_path)) as store, closing(other):
         other.execute("BEGIN EXCLUSIVE")
-        monkeypatch.setattr(sqlite3, "connect", counted)
+        monkeypatch.setattr(Database, "now", lambda *call: tries.append(call) or now(*call))
         assert {error.fault for error in asyncio.run(many())} == {Fault.STORAGE}
-        assert not tries  # each wait that fails is followed by a new connection
+        assert len(tries) == 1
         other.rollback()
         assert all(counts["waiting"] == 0 for counts in asyncio.run(many()))
 

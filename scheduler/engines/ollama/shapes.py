@@ -32,7 +32,6 @@ class Listing(TypedDict, total=False):
 class Reply(TypedDict, total=False):
     done: bool
     response: str
-    thinking: str
     message: Message
     logprobs: list[Odds] | None
     embeddings: list[list[float]]
