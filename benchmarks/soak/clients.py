@@ -15,6 +15,8 @@ from tests.support.daemons import chat
 
 Json = dict[str, Any]
 HANG_S = 120
+# While other work fills the seat, background jobs start only one for each waiting bound.
+BACKGROUND_HANG_S = 600
 RESTART_WITHIN_S = 40
 SYSTEM = "You keep a ship's log. " + "Write each entry in plain words, and keep it short. " * 4
 THINGS = ("Bread", "A storm", "The goal", "Soup", "A violin", "Rain", "An oven", "The tax")
@@ -122,11 +124,12 @@ class Clients:
         rig, give_up_s = self._rig, time.monotonic() + RESTART_WITHIN_S
         while not rig.is_up and time.monotonic() < give_up_s:
             time.sleep(0.1)
-        starts = rig.starts
+        is_background = body.get("hotseat", {}).get("priority") == "background"
+        starts, hang_s = rig.starts, BACKGROUND_HANG_S if is_background else HANG_S
         try:
-            text = self._http.post(path, json=body).text
+            text = self._http.post(path, json=body, timeout=hang_s).text
         except httpx.TimeoutException:
-            return f"no reply in {HANG_S} s", ""
+            return f"no reply in {hang_s} s", ""
         except httpx.TransportError as error:
             return repr(error) if rig.is_up and rig.starts == starts else "daemon killed", ""
         return ending(text), text
