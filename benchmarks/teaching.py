@@ -14,11 +14,12 @@ from scheduler.evaluation.bench import probabilities_of
 from scheduler.evaluation.dataset import as_question
 from scheduler.evaluation.labels import Labels
 from scheduler.evaluation.metrics import Scale
+from tests.support.daemons import chat
 
 YES_NO = Scale(as_question(public.SPAM))
 
 
-def held_out(daemon, rows, question, model, **options):
+def held_out(daemon, rows, question, model, is_an_agent, **options):
     """The quality, the mean seconds through the socket, and the share that the judge answered."""
     scale, asked = Scale(as_question(question)), as_question(question).model_dump()
 
@@ -33,6 +34,8 @@ def held_out(daemon, rows, question, model, **options):
         began_s = time.perf_counter()
         answer = daemon.client.judge(request)["answers"]["q"]
         seconds = time.perf_counter() - began_s
+        if is_an_agent:  # which writes between judgments, and so pays for the generator's return
+            seconds += daemon.client.chat(chat(max_tokens=1))["hotseat"]["load_s"]
         return probabilities_of(answer, asked), seconds, answer["hotseat"]["route"] == "judge"
 
     ask(rows[-1] | {"state": "The first loads the model."})
@@ -56,16 +59,15 @@ def taught_and_not(rows, question, teaching, testing, *options, **roles):
             print(
                 f"head on layer {head['layer']} of {head['layers']}, adopted: {head['is_adopted']}"
             )
+        has_judge = bool(status["judge"])
         for title, model, lesson in (
             ("plain read", status["generator"], False),
             ("judge", status["judge"], status["judge"] and "taught"),
             ("taught auto", "auto", "taught"),
         ):
             if model:
-                print(
-                    f"{title}: {held_out(daemon, tested, question, model, lesson=lesson)}",
-                    flush=True,
-                )
+                found = held_out(daemon, tested, question, model, has_judge, lesson=lesson)
+                print(f"{title}: {found}", flush=True)
 
 
 def spam(sms):

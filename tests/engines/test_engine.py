@@ -1,6 +1,10 @@
+import shutil
+from unittest import mock
+
 import psutil
 import pytest
 
+from scheduler.engines.llamacpp.process import Workers
 from scheduler.engines.llamacpp.worker.llama import LONG_STEP_TOKENS
 from scheduler.engines.protocol import Call, Step, Suspended
 from scheduler.errors import Fault, HotseatError
@@ -106,3 +110,18 @@ def test_a_missing_or_damaged_file_is_named(tmp_path, models, content, told):
 def test_a_context_past_what_the_model_was_trained_on_is_not_used(tmp_path, models):
     with bench(tmp_path, models["small"], context=16384) as engine:
         assert "holds 8192" in failure(engine.run, read(prose(9000, 1))).message
+
+
+def test_a_header_is_read_once_until_its_file_changes(tmp_path, models):
+    def workers_started():
+        with bench(tmp_path, source, load=False) as engine:
+            with mock.patch.object(
+                Workers, "start", autospec=True, side_effect=Workers.start
+            ) as start:
+                assert engine.wait(engine.engine.prepare()).estimate_bytes > 0
+            return start.call_count
+
+    source = shutil.copy(models["sliding"], tmp_path / "model.gguf")
+    assert [workers_started(), workers_started()] == [1, 0]
+    shutil.copy(models["recurrent"], source)
+    assert workers_started() == 1

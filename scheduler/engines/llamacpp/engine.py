@@ -11,6 +11,7 @@ import xxhash
 
 from scheduler.core.events import Kind
 from scheduler.engines.llamacpp import messages
+from scheduler.engines.llamacpp.inspection import Inspection, stamp
 from scheduler.engines.llamacpp.messages import NO_CALL, Report
 from scheduler.engines.llamacpp.process import Worker, Workers
 from scheduler.engines.llamacpp.snapshots import SnapshotFolder
@@ -50,10 +51,10 @@ class LlamaCppEngine:
         self._workers = workers
         self._snapshots = snapshots
         self._sensor = sensor
-        self._stall_s = stall_s
+        command = messages.Inspect(settings.source, settings.context)
+        self._inspection = Inspection(command, workers, snapshots.path, stall_s)
         self._preparing: asyncio.Task[Weights] | None = None
         self._attempt: object = None
-        self._download: messages.Downloading | None = None
         self._file: messages.Inspected | None = None
         self._weights: Weights | None = None
         self._opened: messages.Opened | None = None
@@ -65,7 +66,7 @@ class LlamaCppEngine:
         if self._weights and self._file and self._weights.identity == self._identity(self._file):
             return self._weights
         # A failure stands for a while, unless the file changes.
-        attempt = _stamp(Path(self.settings.source)), time.monotonic() // RETRY_AFTER_S
+        attempt = stamp(Path(self.settings.source)), time.monotonic() // RETRY_AFTER_S
         if self._preparing is None or (
             self._preparing.done() and (attempt != self._attempt or not self._preparing.exception())
         ):
@@ -94,7 +95,7 @@ class LlamaCppEngine:
         weights = await self.prepare()  # the file may have changed while its job waited
         assert self._file
         started_s = time.monotonic()
-        self._mapped = self._file.path, _stamp(self._file.path)
+        self._mapped = self._file.path, stamp(self._file.path)
         self._worker = worker = await self._workers.take()
         command = messages.Open(
             self._file.path,
@@ -136,7 +137,7 @@ class LlamaCppEngine:
         snapshots = "on" if self._snapshots.size_bytes else "off"
         if self._opened and not self._opened.restores_match:
             snapshots = "off: a restored prefix did not match a cold run"
-        download = self._download
+        download = self._inspection.download
         return {
             "pid": self._pid,
             "device": self._file and self._file.device,
@@ -173,7 +174,7 @@ class LlamaCppEngine:
     def _is_overwritten(self) -> bool:
         """A file renamed into its place leaves mapped weights alone; a copy changes them."""
         path, then = self._mapped
-        now = _stamp(path)
+        now = stamp(path)
         return now[:1] == then[:1] and now[1:3] != then[1:3]
 
     async def _discard(self, worker: Worker) -> NoReturn:
@@ -184,35 +185,11 @@ class LlamaCppEngine:
             on_lost(error)
         raise error
 
-    async def _read_header(self) -> messages.Inspected:
-        command = messages.Inspect(self.settings.source, self.settings.context)
-        worker = await self._workers.start()
-        try:
-            reports = worker.ask(NO_CALL, command)
-            while True:
-                async with asyncio.timeout(self._stall_s):
-                    report = await anext(reports)
-                if isinstance(report, messages.Inspected):
-                    return report
-                assert isinstance(report, messages.Downloading)
-                self._download = report
-        except TimeoutError:
-            message = f"its worker was silent for {self._stall_s:.0f} s (`limits.stall`)."
-            raise HotseatError(Fault.STALLED, message) from None
-        finally:
-            self._download = None
-            await worker.end()
-
     async def _inspect(self) -> Weights:
-        """A bad file can crash or stall the library, but a worker may also be struck by chance."""
-        for is_last_try in (False, True):
-            try:
-                report = await self._read_header()
-                break
-            except HotseatError as error:
-                if is_last_try or error.fault is Fault.BAD_MODEL_FILE:
-                    message = f"Model {self._name}: {error}"
-                    raise HotseatError(Fault.BAD_MODEL_FILE, message) from None
+        try:
+            report = await self._inspection.result()
+        except HotseatError as error:
+            raise HotseatError(Fault.BAD_MODEL_FILE, f"Model {self._name}: {error}") from None
         self._file, self._recent = report, {}
         self._weights = Weights(
             self._identity(report),
@@ -226,13 +203,5 @@ class LlamaCppEngine:
 
     def _identity(self, file: messages.Inspected) -> str:
         """Everything that a snapshot or a cost depends on. Hashing the weights takes too long."""
-        facts = (_stamp(file.path), file.build, self.settings.context)
+        facts = (stamp(file.path), file.build, self.settings.context)
         return xxhash.xxh3_64_hexdigest(repr(facts).encode())
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    try:
-        stat = path.stat()
-    except OSError:
-        return ()
-    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns

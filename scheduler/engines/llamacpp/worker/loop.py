@@ -14,7 +14,7 @@ from scheduler.engines.llamacpp.worker.header import inspect
 from scheduler.engines.llamacpp.worker.llama import Llama
 from scheduler.engines.llamacpp.worker.prefixes import Prefixes, Saved
 from scheduler.engines.llamacpp.worker.sequence import Sequence
-from scheduler.engines.llamacpp.worker.weights import Weights
+from scheduler.engines.llamacpp.worker.weights import DEVICE, Weights
 from scheduler.engines.protocol import Call, Done, Generate, Suspended
 from scheduler.errors import Fault, HotseatError
 
@@ -55,10 +55,11 @@ class Loop:
             channel.send(NO_CALL, messages.Opened(restores_match=True, check_s=0))
             return
         llama = Llama(weights, command.context, command.threads)
-        checking_s = time.monotonic()
-        verdict = check_once(llama, command.snapshots.path / f"{command.identity}.check")
+        # A GPU can come or go between the reading of a header and a load.
+        identity, checking_s = command.identity + DEVICE, time.monotonic()
+        verdict = check_once(llama, command.snapshots.path / f"{identity}.check")
         check_s = time.monotonic() - checking_s
-        prefixes = Prefixes(command.identity, command.snapshots, command.recent)
+        prefixes = Prefixes(identity, command.snapshots, command.recent)
         self._caller = Caller(llama, Sequence(llama, prefixes, verdict, channel.has_command))
         channel.send(NO_CALL, messages.Opened(verdict.restores_match, check_s))
 
