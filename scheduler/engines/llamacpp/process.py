@@ -96,7 +96,7 @@ class Workers:
 
     def __init__(self, command: tuple[str, ...]) -> None:
         self._command = command
-        self._keep_spare = False
+        self._keep_spare = self._closed = False
         self._spare: asyncio.Task[Worker] | None = None
         self._alive: set[Worker] = set()
         self._chores: set[asyncio.Task[None]] = set()
@@ -120,6 +120,8 @@ class Workers:
         return await self.start()
 
     async def start(self) -> Worker:
+        if self._closed:
+            raise HotseatError(Fault.SHUTTING_DOWN, "The daemon is stopping.")
         try:
             # close_fds=False selects posix_spawn: forking is not safe on macOS. Python's own
             # descriptors are not inherited anyway.
@@ -139,6 +141,7 @@ class Workers:
         return worker
 
     async def close(self) -> None:
+        self._closed = True
         self.keep_spare(False)
         await asyncio.gather(*self._chores, *(worker.end() for worker in self._alive))
 
