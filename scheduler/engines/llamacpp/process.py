@@ -13,8 +13,18 @@ from scheduler.engines.llamacpp.messages import LENGTH, Command, Report, frame
 from scheduler.errors import Fault, HotseatError
 
 WORKER_COMMAND = (sys.executable, "-P", "-m", "scheduler.engines.llamacpp.worker")
-# NumPy only does small sums here, and its idle threads would slow the start.
-WORKER_VARIABLES = {"OPENBLAS_NUM_THREADS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+WORKER_VARIABLES = {
+    # NumPy only does small sums here, and its idle threads would slow the start.
+    "OPENBLAS_NUM_THREADS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+# Unless the user has set them. Both are for Linux, and mean nothing elsewhere.
+WORKER_DEFAULTS = {
+    # llama.cpp clears its whole cache at a load, which in small pages is half of the load's time.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+    # Threads that spin for long on one that has lost its core can be a hundred times slower.
+    "GOMP_SPINCOUNT": "1000",
+}
 
 
 class Worker:
@@ -131,7 +141,7 @@ class Workers:
                 stdout=PIPE,
                 stderr=PIPE,
                 close_fds=False,
-                env=os.environ | WORKER_VARIABLES,
+                env=WORKER_DEFAULTS | dict(os.environ) | WORKER_VARIABLES,
             )
         except OSError as error:
             raise HotseatError(Fault.WORKER_DIED, f"Cannot start a worker: {error}") from None
