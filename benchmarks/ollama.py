@@ -15,7 +15,7 @@ from benchmarks.command_line import run_figures
 from tests.support import ollama as support
 from tests.support.prose import prose
 
-PAIRS = 150
+PAIRS = 80
 
 
 @contextmanager

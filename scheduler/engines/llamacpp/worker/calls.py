@@ -25,6 +25,9 @@ from scheduler.engines.protocol import Call, Done, Generate, Step
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.reads import Label, Read, Reading
 
+# Each report wakes the daemon on a core that is computing, so a quick model's tokens share one.
+REPORT_EVERY_S = 0.05
+
 
 class Caller:
     def __init__(self, llama: Llama, sequence: Sequence) -> None:
@@ -33,7 +36,7 @@ class Caller:
         self._sequence = sequence
         self._prompter = Prompter(llama.vocabulary)
 
-    def begin(self, call: Call) -> tuple[Iterator[Report], Sequence]:
+    def begin(self, call: Call) -> tuple[Iterator[Report | None], Sequence]:
         is_tapped = isinstance(call.work, Read) and (call.work.head or call.work.shows_hidden)
         return self._steps(call), self._tap()[1] if is_tapped else self._sequence
 
@@ -48,7 +51,7 @@ class Caller:
             self._tapped = llama, self._sequence.twin(llama)
         return self._tapped
 
-    def _steps(self, call: Call) -> Iterator[Report]:
+    def _steps(self, call: Call) -> Iterator[Report | None]:
         work = call.work
         assert isinstance(work, Read | Generate)
         prompt = self._prompter.tokenize(work.prompt)
@@ -99,7 +102,7 @@ class Caller:
             return found
         raise HotseatError(Fault.UNTRUSTED_READ, f"This model has no token for {label[0]!r}.")
 
-    def _generate(self, work: Generate, prompt: Tokenized, call: Call) -> Iterator[Report]:
+    def _generate(self, work: Generate, prompt: Tokenized, call: Call) -> Iterator[Report | None]:
         vocabulary = self._llama.vocabulary
         space = self._llama.context_tokens - len(prompt.tokens) + 1
         most_tokens = min(work.max_tokens or math.inf, space)
@@ -107,7 +110,7 @@ class Caller:
         thoughts = Thoughts(vocabulary, prompt.tokens) if work.prompt.think else None
         with closing(Sampler(self._llama, work)) as sampler:
             usage = yield from self._prefill(self._sequence.prefill(prompt, call), prompt)
-            started_s = time.monotonic()
+            started_s, reported_s = time.monotonic(), 0.0
             while True:
                 token, odds = sampler.next(thoughts)
                 ended = vocabulary.ends_generation(token)
@@ -117,8 +120,12 @@ class Caller:
                 last = ended or text.stopped or count >= most_tokens
                 decode_s = usage.decode_s + time.monotonic() - started_s
                 usage = replace(usage, output_tokens=count, decode_s=decode_s)
-                thinking = thoughts.text.take(last=last)[0] if thoughts else ""
-                yield Step(usage, *text.take(last=last), thinking)
+                if last or count == 1 or decode_s - reported_s >= REPORT_EVERY_S:
+                    reported_s = decode_s
+                    thinking = thoughts.text.take(last=last)[0] if thoughts else ""
+                    yield Step(usage, *text.take(last=last), thinking)
+                else:
+                    yield None
                 if last:
                     yield Done("stop" if ended or text.stopped else "length")
                     return

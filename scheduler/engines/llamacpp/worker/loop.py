@@ -24,7 +24,7 @@ IDLE_TIDY_S = 10
 @dataclass
 class Active:
     call: Call
-    steps: Iterator[Report]
+    steps: Iterator[Report | None]
     sequence: Sequence | None  # an embedding has none, and so is never paused
     pause_wanted: bool = False
 
@@ -106,7 +106,7 @@ class Loop:
             report = error
         if isinstance(report, Done | HotseatError):
             self._end(active.call.id, report)
-        else:
+        elif report:
             self._channel.send(active.call.id, report)
 
     def _end(self, call_id: int, report: Report) -> None:

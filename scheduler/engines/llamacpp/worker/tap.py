@@ -22,7 +22,7 @@ from scheduler.engines.protocol import Call
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.reads import Head, Hidden, Read
 
-SHOWN_LAYERS = 12
+DEPTH_STEPS = 12
 SMALLEST_CONTEXT = 512
 
 _POINTER, _SIZE = ctypes.c_void_p, ctypes.c_size_t
@@ -34,8 +34,10 @@ _copy = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _SIZE, _SIZE)(
 
 
 def _shown_layers(layers: int) -> list[int]:
-    """Counted from 1. The last is left out: llama.cpp computes it only for some tokens."""
-    return sorted({layers * step // SHOWN_LAYERS for step in range(1, SHOWN_LAYERS)} - {0})
+    """Counted from 1. The last is left out, as llama.cpp computes it only for some tokens, and so
+    is the first sixth: stopping there saves little more, and holds its quality less often.
+    """
+    return sorted({layers * step // DEPTH_STEPS for step in range(2, DEPTH_STEPS)} - {0})
 
 
 class TappedLlama(Llama):
