@@ -104,9 +104,11 @@ class SnapshotFolder:
             return int(written_bytes) if float(day) == time.time() // DAY_S else 0
         return 0
 
-    def never_restored_in_a_day(self, identity: str) -> int:
+    def never_restored_in_a_day(self, identity: str) -> list[int]:
+        """Their sizes."""
         since_s = time.time() - DAY_S
-        return sum(stat.st_mtime > since_s for _, stat in _stats(self._files(identity, NEW)))
+        files = _stats(self._files(identity, NEW))
+        return [stat.st_size for _, stat in files if stat.st_mtime > since_s]
 
     def prune(self, making_way_for_bytes: int = 0) -> None:
         """Keeps the most recently used that fit the cap and have not expired."""

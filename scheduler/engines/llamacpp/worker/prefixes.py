@@ -18,6 +18,7 @@ LEAST_GAIN_TOKENS = 32
 LEAST_GAIN_SHARE = 1 / 8
 # Past this many unused snapshots in a day, a prefix must prove itself before it is written.
 UNUSED_PER_DAY = 16
+UNUSED_SHARE = 0.5  # of the folder, which may hold fewer of a large model's
 SIGHTINGS_WHEN_WASTEFUL = 3
 MOST_HOLDS = 2
 HOLD_S = 60
@@ -61,7 +62,8 @@ class Prefixes:
             return []
         if self.folder.written_today() >= self.folder.bytes_per_day:
             return []
-        if self.folder.never_restored_in_a_day(self.identity) >= UNUSED_PER_DAY:
+        unused = self.folder.never_restored_in_a_day(self.identity)
+        if len(unused) >= UNUSED_PER_DAY or sum(unused) >= UNUSED_SHARE * self.folder.size_bytes:
             lengths = shared[SIGHTINGS_WHEN_WASTEFUL - 2 :][:1]
         return sorted({_at_boundary(length, prompt) for length in lengths})
 
