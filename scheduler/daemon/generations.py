@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
+from dataclasses import replace
 
 from scheduler.daemon.desk import Desk
 from scheduler.daemon.jobs import Job
 from scheduler.daemon.patience import Patience
-from scheduler.engines.protocol import Outcome, Step, Work
+from scheduler.engines.protocol import Generate, Outcome, Step, Work
 from scheduler.errors import HotseatError
 
 
@@ -20,6 +21,9 @@ class Generation:
         self._patience = Patience(desk, job)
 
     async def whole(self) -> list[Step]:
+        if isinstance(self._work, Generate):
+            self._work = replace(self._work, is_streamed=False)
+
         async def attempt() -> list[Step]:
             return [step async for step in self._attempt()]
 

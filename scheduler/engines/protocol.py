@@ -53,6 +53,7 @@ class Generate:
     top_logprobs: int | None = None  # None: no log-probabilities at all
     schema: Mapping[str, Any] | None = None
     original: Original | None = None
+    is_streamed: bool = True  # False: nobody reads its text before the end
 
 
 @dataclass(frozen=True, slots=True)
