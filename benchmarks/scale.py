@@ -26,8 +26,8 @@ def quick(**facts):
         models = {
             n: fake_model(folder, n, **facts) | {"context": 1 << 17} for n in ("gen", "judge")
         }
-        with fake(folder, models=models) as daemon:
-            daemon.client.chat(chat())
+        with fake(folder, facts, models=models) as daemon:
+            daemon.client.request("POST", "/api/generate", {"model": "gen"})
             yield daemon
 
 
