@@ -1,4 +1,4 @@
-"""A random model of the size that users run: 4 billion parameters, in 4.3 GB."""
+"""A random model of the size that users run: 4.3 billion parameters."""
 
 import random
 import tempfile
@@ -21,7 +21,7 @@ from scheduler.units import GIB, size
 from tests.support.daemons import chat, running, send_only, until
 from tests.support.prose import prose
 
-LARGE = {"layers": 36, "width": 2560, "hidden": 11264, "heads": 20, "shared_heads": 8}
+LARGE = {"layers": 36, "width": 3072, "hidden": 9728, "heads": 24, "shared_heads": 8}
 SMALL = {"layers": 1, "width": 128, "hidden": 128, "heads": 1, "shared_heads": 1}
 HEAD, VOCABULARY = 128, 49152
 

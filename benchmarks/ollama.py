@@ -15,7 +15,7 @@ from benchmarks.command_line import run_figures
 from tests.support import ollama as support
 from tests.support.prose import prose
 
-PAIRS = 80
+PAIRS = 40
 
 
 @contextmanager
@@ -44,7 +44,7 @@ def overhead(ollama):
             options = {"num_predict": tokens, "temperature": 0}
             body = {
                 "model": "generator",
-                "prompt": prose(50, 0),
+                "prompt": f"Continue this story: {prose(50, 0)}",
                 "stream": stream,
                 "options": options,
             }
@@ -55,6 +55,7 @@ def overhead(ollama):
         for title, *how in (
             ("1 token", False, 1),
             ("16 tokens", False, 16),
+            ("64 tokens", False, 64),
             ("first streamed", True, 2),
         ):
             rounds = [

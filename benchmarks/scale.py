@@ -15,7 +15,7 @@ from benchmarks.systems import fresh
 from benchmarks.workloads import timed
 from scheduler.engines.llamacpp.snapshots import SnapshotFolder
 from scheduler.launch import HOTSEAT
-from tests.support.daemons import chat, command, fake, fake_model, noul
+from tests.support.daemons import chat, command, fake, fake_model, noul, until
 from tests.support.prose import prose
 
 
@@ -95,18 +95,16 @@ def rows():
 
 
 def queue():
-    with quick(step_s=100) as daemon:
-        client, waiting = daemon.client, 0
+    def status_with(count):
+        with quick(step_s=100) as daemon:
+            batch = [noul(f"{n}", "gen", 40) for n in range(count // 40)]
+            daemon.client.request("POST", "/hotseat/jobs", {"requests": batch})
+            until(lambda: daemon.client.status()["waiting_jobs"] == len(batch))
+            seconds = timed(daemon.client.status)
+            daemon.process.kill()
+            return seconds
 
-        def with_queue(path, count):
-            nonlocal waiting
-            while waiting < count:
-                batch = [noul(f"{waiting + n}", "gen", 40) for n in range(0, 800, 40)]
-                client.request("POST", "/hotseat/jobs", {"requests": batch})
-                waiting += 800
-            return timed(client.request, "GET", path)
-
-        compare("queued questions, status", 800, lambda n: with_queue("/hotseat/status", n))
+    compare("queued questions, status", 800, status_with, runs=1)
 
 
 def snapshots():

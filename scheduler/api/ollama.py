@@ -1,6 +1,6 @@
 """Generation and embedding, in Ollama's format, whichever engine is behind."""
 
-from collections.abc import AsyncGenerator, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
@@ -24,7 +24,6 @@ from scheduler.core.routing import AUTO_NAMES
 from scheduler.core.tasks import Priority, Usage
 from scheduler.daemon.desk import Desk
 from scheduler.daemon.generations import Generation
-from scheduler.engines.ollama.chunks import joined
 from scheduler.engines.protocol import Embed, Generate, Step, Vectors, Warm
 from scheduler.errors import HotseatError
 
@@ -70,7 +69,7 @@ class Exchange:
         if isinstance(self._work, Warm):
             return self._last(generation, None) | {"done_reason": "load"}
         last = steps.pop() if steps and _is_last(steps[-1]) else None
-        return joined([*map(self._chunk, steps), self._last(generation, last)])
+        return _joined([*map(self._chunk, steps), self._last(generation, last)])
 
     async def lines(self) -> AsyncGenerator[bytes]:
         begun, last = False, None
@@ -151,6 +150,22 @@ class Exchange:
 
 def _is_last(step: Step) -> bool:
     return bool(step.chunk and step.chunk.get("done"))
+
+
+def _joined(chunks: Sequence[Mapping[str, Any]]) -> Json:
+    """A stream's chunks as one reply: texts and lists add up, and of the rest the last stands."""
+    whole: Json = {}
+    for name in dict.fromkeys(name for chunk in chunks for name in chunk):
+        parts = [chunk[name] for chunk in chunks if chunk.get(name) is not None]
+        if name == "message":
+            whole[name] = _joined(parts)
+        elif name in ("response", "content", "thinking"):
+            whole[name] = "".join(parts)
+        elif name in ("logprobs", "tool_calls", "images"):
+            whole[name] = [item for part in parts for item in part]
+        elif parts:
+            whole[name] = parts[-1]
+    return whole
 
 
 ROUTES = [Route(path, post, methods=["POST"]) for path in REQUESTS]

@@ -19,8 +19,6 @@ if TYPE_CHECKING:  # a worker imports this module, and has no use for the settin
 UPSTREAM_MARK = "x-hotseat-upstream"
 # A change of any of these reloads a model in Ollama, so the settings decide them, and no request.
 RUNNER_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread")
-# Each step wakes the daemon on a core that may be computing, so unstreamed tokens share one.
-UNSTREAMED_STEP_S = 0.25
 NO_PROMPT = Prompt(())
 
 

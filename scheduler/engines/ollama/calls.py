@@ -8,17 +8,8 @@ from dataclasses import replace
 
 from scheduler.core.tasks import Usage
 from scheduler.engines.ollama import wire
-from scheduler.engines.ollama.chunks import joined
 from scheduler.engines.ollama.server import Json, Server
-from scheduler.engines.protocol import (
-    UNSTREAMED_STEP_S,
-    CallEvent,
-    Done,
-    Embed,
-    Generate,
-    Step,
-    Vectors,
-)
+from scheduler.engines.protocol import CallEvent, Done, Embed, Generate, Step, Vectors
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.reads import Read
 
@@ -33,7 +24,7 @@ class OllamaCall:
         self.stopped = False
         self._server = server
         self._work = work
-        self._chunks: asyncio.Queue[list[Json] | HotseatError] = asyncio.Queue()
+        self._chunks: asyncio.Queue[Json | HotseatError] = asyncio.Queue()
         self._pump: asyncio.Task[None] | None = None
 
     async def events(
@@ -47,19 +38,18 @@ class OllamaCall:
                 is_prefill = not usage.output_tokens and time.monotonic() < quiet_until_s
                 try:
                     async with asyncio.timeout(HEARTBEAT_S if is_prefill else None):
-                        batch = await self._chunks.get()
+                        chunk = await self._chunks.get()
                 except TimeoutError:
                     yield Step(usage)
                     continue
-                if isinstance(batch, HotseatError):
-                    raise batch
-                chunk = joined(batch) if batch[1:] else batch[0]
+                if isinstance(chunk, HotseatError):
+                    raise chunk
                 if is_last := chunk.get("done", isinstance(self._work, Embed)):
                     usage = _usage(chunk, reused_share)
                 elif self.stopped:
                     raise HotseatError(Fault.CANCELLED, "Cancelled.")
                 else:
-                    usage = replace(usage, output_tokens=usage.output_tokens + len(batch))
+                    usage = replace(usage, output_tokens=usage.output_tokens + 1)
                 for event in self._events_of(chunk, usage, is_last):
                     yield event
                 if is_last:
@@ -72,16 +62,10 @@ class OllamaCall:
         self._chunks.put_nowait(HotseatError(Fault.CANCELLED, "Cancelled."))
 
     async def _fill(self, chunks: AsyncGenerator[Json]) -> None:
-        may_gather = isinstance(self._work, Generate) and not self._work.is_streamed
-        batch, due_s = [], 0.0
         try:
             async with aclosing(chunks):
                 async for chunk in chunks:
-                    batch.append(chunk)
-                    is_due = self.stopped or chunk.get("done") or time.monotonic() >= due_s
-                    if is_due or not may_gather:
-                        self._chunks.put_nowait(batch)
-                        batch, due_s = [], time.monotonic() + UNSTREAMED_STEP_S
+                    self._chunks.put_nowait(chunk)
             raise self._server.away("its reply was cut off")  # unread, after a whole reply
         except HotseatError as error:
             self._chunks.put_nowait(error)

@@ -13,6 +13,7 @@ from scheduler.judging.reads import Read, Reading
 
 Json = dict[str, Any]
 TOP_LOGPROBS = 20  # Ollama's cap
+MOST_BRIEF_TOKENS = 32
 
 
 def request(work: Read | Generate | Embed, control: Collection[str]) -> tuple[str, Json]:
@@ -23,7 +24,7 @@ def request(work: Read | Generate | Embed, control: Collection[str]) -> tuple[st
         fields = {"logprobs": True, "top_logprobs": TOP_LOGPROBS, "options": options}
         return _prompted(work.prompt, control, fields | {"stream": False})
     if work.original:
-        return work.original.path, {**work.original.body, "stream": True}
+        return work.original.path, {**work.original.body, "stream": not _is_brief(work)}
     assert isinstance(work, Generate)
     sampling = {name: value for name, value in asdict(work.sampling).items() if value is not None}
     del sampling["logit_bias"]
@@ -34,11 +35,18 @@ def request(work: Read | Generate | Embed, control: Collection[str]) -> tuple[st
         | ({"stop": work.stop} if work.stop else {}),
         "logprobs": work.top_logprobs is not None,
         "top_logprobs": work.top_logprobs or 0,
-        "stream": True,
+        "stream": not _is_brief(work),
     }
     return _prompted(
         work.prompt, control, fields | ({"format": work.schema} if work.schema else {})
     )
+
+
+def _is_brief(work: Generate | Embed) -> bool:
+    """Any other reply is streamed from Ollama, which shows its progress and lets it be stopped."""
+    if not isinstance(work, Generate) or work.is_streamed:
+        return False
+    return (work.max_tokens or math.inf) <= MOST_BRIEF_TOKENS
 
 
 def _prompted(prompt: Prompt, control: Collection[str], fields: Json) -> tuple[str, Json]:

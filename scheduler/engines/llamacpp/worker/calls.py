@@ -21,9 +21,12 @@ from scheduler.engines.llamacpp.worker.sampler import Sampler
 from scheduler.engines.llamacpp.worker.sequence import Sequence
 from scheduler.engines.llamacpp.worker.tap import TappedLlama
 from scheduler.engines.llamacpp.worker.thoughts import Thoughts
-from scheduler.engines.protocol import UNSTREAMED_STEP_S, Call, Done, Generate, Step
+from scheduler.engines.protocol import Call, Done, Generate, Step
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.reads import Label, Read, Reading
+
+# Each report wakes the daemon on a core that is computing, so unstreamed tokens share one.
+REPORT_EVERY_S = 0.25
 
 
 class Caller:
@@ -117,7 +120,7 @@ class Caller:
                 last = ended or text.stopped or count >= most_tokens
                 decode_s = usage.decode_s + time.monotonic() - started_s
                 usage = replace(usage, output_tokens=count, decode_s=decode_s)
-                if last or work.is_streamed or decode_s - reported_s >= UNSTREAMED_STEP_S:
+                if last or work.is_streamed or decode_s - reported_s >= REPORT_EVERY_S:
                     reported_s = decode_s
                     thinking = thoughts.text.take(last=last)[0] if thoughts else ""
                     yield Step(usage, *text.take(last=last), thinking)
