@@ -14,7 +14,7 @@ from benchmarks.command_line import run_figures
 from benchmarks.systems import fresh
 from benchmarks.workloads import timed
 from scheduler.demo import convert, standins
-from scheduler.engines.llamacpp.snapshots import SnapshotFolder
+from scheduler.engines.prefixes.snapshots import SnapshotFolder
 from scheduler.errors import HotseatError
 from scheduler.memory import pagecache
 from scheduler.units import GIB, size

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.workloads import timed
-from scheduler.daemon import history, summaries
+from scheduler.daemon.storage import history, summaries
 from tests.support.daemons import command, fake_settings
 from tests.support.past import write_past
 

@@ -13,7 +13,7 @@ from benchmarks import public
 from benchmarks.command_line import run_figures
 from benchmarks.systems import fresh
 from benchmarks.workloads import timed
-from scheduler.engines.llamacpp.snapshots import SnapshotFolder
+from scheduler.engines.prefixes.snapshots import SnapshotFolder
 from scheduler.launch import HOTSEAT
 from tests.support.daemons import chat, command, fake, fake_model, noul, until
 from tests.support.prose import prose

@@ -10,9 +10,9 @@ from pathlib import Path
 import httpx
 
 from scheduler.demo import standins
-from scheduler.judging.questions import Noul
+from scheduler.judging.questions import YesNoQuestion
 from scheduler.judging.ready_formats import FORMATS
-from scheduler.judging.templates import State
+from scheduler.judging.templates import JudgedState
 from scheduler.launch import launch, write_settings
 from tests.support import ollama as support
 from tests.support.daemons import until
@@ -30,8 +30,8 @@ def weights():
 
 
 def read_of(state, instructions):
-    question = Noul(instructions=instructions)
-    return FORMATS["chat"].read(State(state), question, question.options())
+    question = YesNoQuestion(instructions=instructions)
+    return FORMATS["chat"].read(JudgedState(state), question, question.options())
 
 
 def conversation(system, user):

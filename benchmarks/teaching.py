@@ -10,7 +10,7 @@ from scipy import stats
 from benchmarks import public, systems
 from benchmarks.command_line import run_figures
 from scheduler.evaluation import heads, intervals
-from scheduler.evaluation.bench import probabilities_of
+from scheduler.evaluation.answerer import probabilities_of
 from scheduler.evaluation.dataset import as_question
 from scheduler.evaluation.labels import Labels
 from scheduler.evaluation.metrics import Scale

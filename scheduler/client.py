@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 from urllib.parse import urlencode
 
+from scheduler.aliases import Json
 from scheduler.errors import Fault, HotseatError
 from scheduler.places import find_socket
 
@@ -30,7 +31,6 @@ __all__ = [
     "YesNo",
 ]
 
-Json = dict[str, Any]
 Content = str | Json | list[Any]
 STATUS_TIMEOUT_S = 10
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from scheduler import places
+from scheduler.aliases import Json
 from scheduler.client import Client
 from scheduler.errors import Fault, HotseatError
 
@@ -27,7 +28,7 @@ class Launched:
     log: Path
 
 
-def write_settings(folder: Path, settings: dict[str, Any]) -> Path:
+def write_settings(folder: Path, settings: Json) -> Path:
     """Settings that keep the socket and all state in the folder."""
     config = folder / "config.toml"
     values = {"socket": "hotseat.sock", "state_dir": "state"} | settings

@@ -3,10 +3,10 @@
 import os
 import tomllib
 from pathlib import Path
-from typing import Any
 
 import platformdirs
 
+from scheduler.aliases import Json
 from scheduler.errors import Fault, HotseatError
 
 
@@ -25,7 +25,7 @@ def config_path(config: Path | None) -> Path:
     return Path(chosen).expanduser().absolute()
 
 
-def read_config(config: Path | None) -> tuple[Path, dict[str, Any]]:
+def read_config(config: Path | None) -> tuple[Path, Json]:
     """The settings file's place and contents. Only the default file may be missing."""
     path = config_path(config)
     if not (config or os.environ.get("HOTSEAT_CONFIG") or path.exists()):

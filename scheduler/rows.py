@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from scheduler.aliases import Json
 from scheduler.errors import Fault, HotseatError
 from scheduler.units import MIB, size
 
@@ -26,7 +27,7 @@ Line = tuple[int, list[str]]
 @dataclass(frozen=True, slots=True)
 class Row:
     line: int
-    values: dict[str, Any]  # by column, in the form that `column_key` gives
+    values: Json  # by column, in the form that `column_key` gives
 
     def content(self, column: str) -> Any:
         """As a state or instructions: a number or a truth value becomes its text."""
@@ -68,7 +69,7 @@ def read_rows(
     return rows
 
 
-def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+def write_rows(path: Path, rows: Sequence[Json]) -> None:
     """As CSV that only its owner can read, and in which no text is taken for a formula."""
 
     def cell(value: Any) -> Any:

@@ -1,21 +1,13 @@
 """Settings: a TOML file, overridden by HOTSEAT_* variables."""
 
-import difflib
-import ipaddress
 import math
 import os
-from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-import pytimeparse2
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
     ByteSize,
-    ConfigDict,
     Field,
     ValidationError,
     ValidationInfo,
@@ -31,53 +23,11 @@ from scheduler.core.tasks import Priority
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.formats import Format
 from scheduler.judging.ready_formats import FORMATS
-from scheduler.units import GIB, MIB
+from scheduler.units import GIB
+from scheduler.validation import AnyCase, Seconds, SettingsTable, Size, loopback, nearest_word
 
 
-def _seconds(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    if value.strip().lower() == "never":
-        return math.inf
-    seconds = pytimeparse2.parse(value)
-    if seconds is None:
-        raise ValueError(f'{value!r} is not a duration such as "90s", "30m", "2h" or "never"')
-    return seconds
-
-
-def _has_unit(size_bytes: int) -> int:
-    if size_bytes < MIB // 2:
-        raise ValueError(f'{size_bytes} bytes is too little; give a unit, as in "10GiB"')
-    return size_bytes
-
-
-def _lower(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
-Size = Annotated[ByteSize, AfterValidator(_has_unit)]
-AnyCase = BeforeValidator(_lower)
-
-
-def _nearest(word: str, known: list[str]) -> str:
-    return difflib.get_close_matches(word.lower(), known, n=1, cutoff=0)[0]
-
-
-class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    @model_validator(mode="before")
-    @classmethod
-    def know_every_key(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                nearest = _nearest(key, list(cls.model_fields))
-                raise ValueError(f"unknown key {key!r}; the nearest known one is {nearest!r}")
-        return values
-
-
-class ModelSettings(Table):
+class ModelSettings(SettingsTable):
     engine: Annotated[Literal["llama.cpp", "ollama"], AnyCase] = "llama.cpp"
     source: str = ""
     name: str | None = Field(None, min_length=1)
@@ -87,7 +37,7 @@ class ModelSettings(Table):
     idle_unload: Seconds = 30 * 60
     footprint: Size | None = None
     threads: int | None = Field(None, ge=1, le=512)
-    options: dict[Literal["num_batch", "num_gpu", "main_gpu", "use_mmap"], int | bool] = {}
+    options: dict[Literal["num_batch", "num_gpu", "main_gpu", "use_mmap"], int | bool] = Field({})
 
     @model_validator(mode="after")
     def _suits_its_engine(self) -> Self:
@@ -110,11 +60,11 @@ class ModelSettings(Table):
         return source
 
 
-class FormatSettings(Table, Format):
+class FormatSettings(SettingsTable, Format):
     pass
 
 
-class OllamaSettings(Table):
+class OllamaSettings(SettingsTable):
     url: str = "http://127.0.0.1:11434"
     wait: Seconds = 180
 
@@ -129,27 +79,27 @@ class OllamaSettings(Table):
         return f"http://{address}"
 
 
-class MemorySettings(Table):
+class MemorySettings(SettingsTable):
     residency: Annotated[Literal["auto", "one"], AnyCase] = "auto"
     budget: Size | None = None
     reserve: Size | None = None
 
 
-class SnapshotSettings(Table):
+class SnapshotSettings(SettingsTable):
     enabled: bool = True
     size: Size = ByteSize(4 * GIB)
     writes_per_day: Size = ByteSize(20 * GIB)
     expire: Seconds = 7 * 24 * 3600
 
 
-class AuditSettings(Table):
+class AuditSettings(SettingsTable):
     enabled: bool = False
     share: float = Field(0.1, gt=0, le=1)
     idle: Seconds = 60
     displace_after: Seconds = math.inf
 
 
-class LimitSettings(Table):
+class LimitSettings(SettingsTable):
     queue: int = Field(20_000, ge=1)
     stall: Seconds = 120
     wait_interactive: Seconds = WAIT_BOUNDS_S[Priority.INTERACTIVE]
@@ -158,7 +108,7 @@ class LimitSettings(Table):
     keep_results: Seconds = 30 * 24 * 3600
 
 
-class Settings(BaseSettings, Table):
+class Settings(BaseSettings, SettingsTable):
     model_config = SettingsConfigDict(env_prefix="HOTSEAT_", env_nested_delimiter="__")
 
     socket: Path = Field(default_factory=places.default_socket)
@@ -197,7 +147,7 @@ class Settings(BaseSettings, Table):
     def _is_a_model(cls, name: str | None, info: ValidationInfo) -> str | None:
         models = info.data.get("models")
         if name is not None and models is not None and name not in models:
-            hint = f"; the nearest is {_nearest(name, list(models))!r}" if models else ""
+            hint = f"; the nearest is {nearest_word(name, list(models))!r}" if models else ""
             raise ValueError(f"there is no [models.{name}] table{hint}")
         return name
 
@@ -267,15 +217,6 @@ class Settings(BaseSettings, Table):
         )
 
 
-def loopback(address: str) -> tuple[str, int]:
-    host, _, port = address.rpartition(":")
-    host = "127.0.0.1" if host.lower() == "localhost" else host.strip("[]")
-    with suppress(ValueError):
-        if ipaddress.ip_address(host).is_loopback and 0 < int(port) < 65536:
-            return host, int(port)
-    raise ValueError('must be a loopback address and port, such as "127.0.0.1:11435"')
-
-
 def ollama_name(name: str) -> str:
     """As Ollama compares names."""
     name = name.lower().removeprefix("registry.ollama.ai/").removeprefix("library/")
@@ -310,6 +251,6 @@ def _check_variables() -> None:
     for variable in os.environ:
         name = variable.lower().partition("__")[0]
         if name.startswith("hotseat_") and name not in known:
-            nearest = _nearest(name, known).upper()
+            nearest = nearest_word(name, known).upper()
             message = f"Unknown variable {variable}; the nearest known one is {nearest}."
             raise HotseatError(Fault.BAD_SETTINGS, message)

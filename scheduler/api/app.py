@@ -9,30 +9,21 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from scheduler.api import (
-    chat,
-    drain,
-    faults,
-    jobs,
-    lessons,
-    metrics,
-    ollama,
-    ollama_models,
-    profile,
-    state,
-    systemone,
-)
+from scheduler.api import faults, systemone
+from scheduler.api.admin import drain, jobs, lessons, metrics, profile, state
+from scheduler.api.ollama import generation, models
+from scheduler.api.openai import chat
 from scheduler.daemon.daemon import Daemon
 from scheduler.daemon.jobs import new_job_id
-from scheduler.daemon.lasting import Lasting
+from scheduler.daemon.judgments.lasting import LastingJobs
 from scheduler.engines.protocol import UPSTREAM_MARK
 from scheduler.errors import Fault, HotseatError
 
-MODULES = (systemone, chat, ollama, ollama_models, state, jobs, lessons, metrics, profile, drain)
+MODULES = (systemone, chat, generation, models, state, jobs, lessons, metrics, profile, drain)
 LOOPBACK = r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 
 
-class Gate:
+class RequestGuard:
     """Keeps web pages off the loopback port, and gives every reply an id and every error a type."""
 
     def __init__(self, app: ASGIApp) -> None:
@@ -77,10 +68,10 @@ async def _on_routing_error(request: Request, error: Exception) -> Response:
     return faults.respond_to(request, error)
 
 
-def make_app(daemon: Daemon, lasting: Lasting) -> Starlette:
+def make_app(daemon: Daemon, lasting: LastingJobs) -> Starlette:
     app = Starlette(
         routes=[route for module in MODULES for route in module.ROUTES],
-        middleware=[Middleware(Gate)],
+        middleware=[Middleware(RequestGuard)],
         exception_handlers={HTTPException: _on_routing_error},
     )
     app.state.daemon, app.state.lasting = daemon, lasting

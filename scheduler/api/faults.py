@@ -2,13 +2,13 @@
 
 import logging
 import traceback
-from typing import Any
 
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
+from scheduler.aliases import Json
 from scheduler.api.http import reply
 from scheduler.errors import Fault, HotseatError
 
@@ -44,7 +44,7 @@ OPENAI_PATH = "/v1/chat/completions"
 OLLAMA_PATHS = "/api/"
 
 
-def openai_error(error: HotseatError, param: str | None = None) -> dict[str, Any]:
+def openai_error(error: HotseatError, param: str | None = None) -> Json:
     return {
         "error": {
             "message": error.message,
@@ -55,7 +55,7 @@ def openai_error(error: HotseatError, param: str | None = None) -> dict[str, Any
     }
 
 
-def ollama_error(error: HotseatError) -> dict[str, Any]:
+def ollama_error(error: HotseatError) -> Json:
     return {"error": error.message, "error_type": error.fault}
 
 

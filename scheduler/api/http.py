@@ -11,7 +11,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from scheduler.daemon.desk import Desk
+from scheduler.daemon.intake import Desk
 from scheduler.errors import Fault, HotseatError
 from scheduler.units import MIB, size
 

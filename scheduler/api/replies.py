@@ -1,18 +1,17 @@
 """The parts of a reply that the wire formats share."""
 
-from typing import Any
-
+from scheduler.aliases import Json
 from scheduler.core.actions import Reason
 from scheduler.core.routing import AUTO_NAMES
 from scheduler.daemon.generations import Generation
 from scheduler.daemon.jobs import Job
-from scheduler.engines.protocol import TokenOdds
+from scheduler.engines.work import TokenOdds
 from scheduler.settings import Settings
 
 LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity
 
 
-def account(job: Job) -> dict[str, Any]:
+def account(job: Job) -> Json:
     return {
         "job": job.id,
         "queued_s": round(job.queued_s, 4),
@@ -23,7 +22,7 @@ def account(job: Job) -> dict[str, Any]:
     }
 
 
-def generation_account(generation: Generation, settings: Settings) -> dict[str, Any]:
+def generation_account(generation: Generation, settings: Settings) -> Json:
     route, reason = "named", Reason.NAMED
     if generation.asked_for in AUTO_NAMES:
         route = "generator" if generation.model == settings.generator else "judge"
@@ -31,11 +30,11 @@ def generation_account(generation: Generation, settings: Settings) -> dict[str, 
     return account(generation.job) | {"route": route, "reason": reason, "degraded": False}
 
 
-def token_odds(odds: TokenOdds) -> dict[str, Any]:
+def token_odds(odds: TokenOdds) -> Json:
     return _token(odds) | {"top_logprobs": list(map(_token, odds.top))}
 
 
-def _token(odds: TokenOdds) -> dict[str, Any]:
+def _token(odds: TokenOdds) -> Json:
     return {
         "token": odds.piece.decode(errors="replace"),
         "logprob": max(odds.log_probability, LEAST_LOGPROB),

@@ -13,12 +13,12 @@ import uvicorn
 
 from scheduler.api import systemone
 from scheduler.api.app import make_app
-from scheduler.daemon import logs, sockets
 from scheduler.daemon.daemon import Daemon
-from scheduler.daemon.desk import SHUTDOWN_GRACE_S
-from scheduler.daemon.lasting import Lasting
-from scheduler.daemon.watchdog import Watchdog
-from scheduler.engines.fleet import Fleet
+from scheduler.daemon.intake import SHUTDOWN_GRACE_S
+from scheduler.daemon.judgments.lasting import LastingJobs
+from scheduler.daemon.process import logs, sockets
+from scheduler.daemon.process.watchdog import Watchdog
+from scheduler.engines.table import Fleet
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sensor import Sensor
 from scheduler.settings import Settings
@@ -29,10 +29,10 @@ OPEN_FILES = 10_240  # each waiting request holds one, and macOS allows 256 unle
 KEEP_ALIVE_S = 600
 
 
-class Server(uvicorn.Server):
+class HttpServer(uvicorn.Server):
     def __init__(self, daemon: Daemon) -> None:
         self._daemon, self._watchdog = daemon, Watchdog()
-        self._lasting = Lasting(daemon.store, partial(systemone.answer, daemon))
+        self._lasting = LastingJobs(daemon.store, partial(systemone.answer, daemon))
         config = uvicorn.Config(
             make_app(daemon, self._lasting),
             http="httptools",
@@ -93,7 +93,7 @@ def serve(
         except (OSError, sqlite3.Error) as error:
             message = f"Cannot open the state in {settings.state_dir}: {error}."
             raise HotseatError(Fault.CANNOT_START, message) from None
-        await Server(daemon).serve(listeners)
+        await HttpServer(daemon).serve(listeners)
 
     with sockets.claim(settings) as listeners:
         asyncio.run(run(listeners))

@@ -2,19 +2,19 @@
 
 from base64 import b64encode
 from collections import Counter
-from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from scheduler.aliases import Json
 from scheduler.api.http import desk_of, read_json, reply, while_connected
 from scheduler.api.replies import account
 from scheduler.core.actions import Reason
 from scheduler.daemon.daemon import Daemon
-from scheduler.daemon.judgments import Verdict, judge
-from scheduler.daemon.requests import Judgment
-from scheduler.judging.questions import Choice, Noul
+from scheduler.daemon.judgments.answering import Verdict, judge
+from scheduler.daemon.judgments.request import JudgmentRequest
+from scheduler.judging.questions import ChoiceQuestion, YesNoQuestion
 
 REQUEST_ID = "x-typesafe-request-id"
 ROUTINE = (Reason.CLEAR, Reason.JUDGE_NO_BETTER)
@@ -23,14 +23,14 @@ UNKNOWN_DATE = "1970-01-01"  # the format requires one, and a GGUF file has none
 
 async def post_judgment(request: Request) -> Response:
     body, size_bytes = await read_json(request)
-    judgment, daemon = Judgment.model_validate(body), request.app.state.daemon
+    judgment, daemon = JudgmentRequest.model_validate(body), request.app.state.daemon
     result = await while_connected(request, answer(daemon, judgment, size_bytes))
     return reply(result, headers={REQUEST_ID: result["hotseat"]["job"]})
 
 
 async def answer(
-    daemon: Daemon, request: Judgment, size_bytes: int, job_id: str | None = None
-) -> dict[str, Any]:
+    daemon: Daemon, request: JudgmentRequest, size_bytes: int, job_id: str | None = None
+) -> Json:
     desk, questions = daemon.desk, len(request.questions)
     with desk.job(
         request.hotseat, questions=questions, size_bytes=size_bytes, job_id=job_id
@@ -41,7 +41,7 @@ async def answer(
     routes = {verdict.route for verdict in given}
     # The reply as a whole gives the reason that most needs attention.
     notable = max(given, key=lambda one: (one.degraded, one.why.reason not in ROUTINE))
-    summary: dict[str, Any] = {
+    summary: Json = {
         "route": routes.pop() if len(routes) == 1 else "mixed",
         "reason": notable.why.reason,
         "degraded": notable.degraded,
@@ -56,14 +56,14 @@ async def answer(
     }
 
 
-def _answer(verdict: Verdict) -> dict[str, Any]:
+def _answer(verdict: Verdict) -> Json:
     answer, question = verdict.answer, verdict.answer.question
     names = [name for name, _ in question.options()]
-    fields: dict[str, Any] = {"type": question.type}
-    if isinstance(question, Noul):
+    fields: Json = {"type": question.type}
+    if isinstance(question, YesNoQuestion):
         fields["noul"] = answer.probabilities[0]
     else:
-        if isinstance(question, Choice):
+        if isinstance(question, ChoiceQuestion):
             fields["choice"] = names[answer.likeliest]
         else:
             fields |= {"score": answer.score, "legend": dict(question.options())}

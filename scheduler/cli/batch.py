@@ -10,9 +10,10 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from scheduler.aliases import Json
 from scheduler.cli.common import Exit, bad_usage, given, print_json
 from scheduler.cli.progress import waiting
-from scheduler.client import Client, Json
+from scheduler.client import Client
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.ready_formats import FORMATS
 from scheduler.reports.answers import describe, printable
@@ -75,11 +76,11 @@ def _check(rows: list[Row], requests: list[Json]) -> None:
     """A bad row is named by its line before anything is stored."""
     from pydantic import ValidationError
 
-    from scheduler.daemon.requests import Judgment
+    from scheduler.daemon.judgments.request import JudgmentRequest
 
     for row, request in zip(rows, requests, strict=True):
         try:
-            Judgment.model_validate_json(json.dumps(request))
+            JudgmentRequest.model_validate_json(json.dumps(request))
         except ValidationError as error:
             problem = error.errors()[0]
             place = ".".join(map(str, problem["loc"]))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
+from scheduler.aliases import Json
 from scheduler.errors import Fault, HotseatError
 
 if TYPE_CHECKING:
@@ -53,5 +54,5 @@ def standard_input(or_else: str) -> str:
         raise bad_usage(f"Standard input is not UTF-8 text: {error}.") from None
 
 
-def given(**values: Any) -> dict[str, Any]:
+def given(**values: Any) -> Json:
     return {name: value for name, value in values.items() if value is not None}

@@ -14,7 +14,7 @@ def serve(*, log: Path | None = None, config: Config = None) -> None:
     log
         Write to this file, which is rotated, in place of standard error.
     """
-    from scheduler.daemon import logs
+    from scheduler.daemon.process import logs
 
     if log:
         logs.to_file(log)  # first, so that it holds whatever stops the start
@@ -26,7 +26,7 @@ def serve(*, log: Path | None = None, config: Config = None) -> None:
 
 def purge(*, config: Config = None, as_json: AsJson = False) -> None:
     """Delete every prefix snapshot. Safe while the daemon runs."""
-    from scheduler.engines.fleet import snapshot_folder
+    from scheduler.engines.table import snapshot_folder
     from scheduler.settings import load_settings
 
     count, size_bytes = snapshot_folder(load_settings(config)).purge()

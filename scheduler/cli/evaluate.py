@@ -87,7 +87,7 @@ DEFAULTS = Common()
 
 @contextmanager
 def _study(file: Path, options: Common) -> "Iterator[Study]":
-    from scheduler.evaluation.bench import Bench
+    from scheduler.evaluation.answerer import RowAnswerer
     from scheduler.evaluation.dataset import Columns, load
     from scheduler.evaluation.metrics import Scale
     from scheduler.evaluation.study import Study
@@ -103,11 +103,13 @@ def _study(file: Path, options: Common) -> "Iterator[Study]":
         options.no,
     )
     dataset = load(file, options.question, columns, options.at_least)
-    scale, bench = (
+    scale, answerer = (
         Scale(dataset.question, options.at_least),
-        Bench(load_settings(options.config), options.fresh),
+        RowAnswerer(load_settings(options.config), options.fresh),
     )
-    study = Study(bench, dataset, scale, options.margin, options.yardstick, options.yardstick_model)
+    study = Study(
+        answerer, dataset, scale, options.margin, options.yardstick, options.yardstick_model
+    )
     try:
         yield study
     except (KeyboardInterrupt, HotseatError) as error:
@@ -147,7 +149,7 @@ def eval(
     if any(path and path.resolve() in inputs for path in (html, export)):
         raise bad_usage("--html and --export must not name a file that is read.")
     with _study(file, options) as study:
-        layouts = list(study.bench.settings.every_format)
+        layouts = list(study.answerer.settings.every_format)
         steps = read_steps(variants, study.dataset.question, layouts) if variants else []
         result = evaluate(study, steps, options.threshold, options.lesson)
     table = result.pop("table")

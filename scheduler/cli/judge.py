@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from scheduler.aliases import Json
 from scheduler.cli import STARTED_S
 from scheduler.cli.common import (
     AsJson,
@@ -29,7 +30,6 @@ from scheduler.core.tasks import Priority
 from scheduler.errors import Fault, HotseatError
 from scheduler.reports.answers import describe
 
-Json = dict[str, Any]
 Repeated = Annotated[list[str] | None, Parameter(negative="", allow_leading_hyphen=True)]
 
 # Python starts before our clock does, and exits after our alarm.

@@ -32,12 +32,12 @@ def simulate(
     from rich.console import Console
     from rich.progress import track
 
-    from scheduler.daemon.profile import FILE_NAME
+    from scheduler.daemon.storage.profile import FILE_NAME
     from scheduler.reports.simulation import print_comparison
     from scheduler.settings import load_settings
     from scheduler.simulation import recorded
     from scheduler.simulation.compare import compare
-    from scheduler.simulation.profile import load_profile
+    from scheduler.simulation.costs import load_profile
     from scheduler.simulation.workloads import BUILT_IN
 
     name = profile or ("measured" if workload == "history" else "m1-16gb")

@@ -4,7 +4,8 @@ import json
 import time
 from collections.abc import Iterator
 
-from scheduler.client import Client, Json
+from scheduler.aliases import Json
+from scheduler.client import Client
 from scheduler.errors import HotseatError
 
 REFRESH_S = 1

@@ -3,20 +3,20 @@
 from collections.abc import Sequence
 
 from scheduler.core.actions import Reason, Why
-from scheduler.core.events import Kind
+from scheduler.core.events import ModelKind
 from scheduler.core.models import Model
 from scheduler.core.policy import Policy
-from scheduler.core.pressure import Gauge, Stage
+from scheduler.core.pressure import PressureGauge, Stage
 
 THRASH_LIFETIME_S = 120
 
 
-def never_fits(model: Model, gauge: Gauge, policy: Policy, now_s: float) -> Why | None:
+def never_fits(model: Model, gauge: PressureGauge, policy: Policy, now_s: float) -> Why | None:
     """A lone model answers to the machine, not to current room: the system makes room for it."""
     return _over_machine(model.least_bytes(now_s), gauge, policy)
 
 
-def crowded_out(model: Model, gauge: Gauge, policy: Policy, now_s: float) -> Why | None:
+def crowded_out(model: Model, gauge: PressureGauge, policy: Policy, now_s: float) -> Why | None:
     """Strangers stay, so only the generator may load where they leave too little."""
     if not (gauge.sample and gauge.sample.strangers) or model.name == policy.generator:
         return None
@@ -32,15 +32,15 @@ def crowded_out(model: Model, gauge: Gauge, policy: Policy, now_s: float) -> Why
     )
 
 
-def is_light(model: Model, gauge: Gauge, now_s: float) -> bool:
+def is_light(model: Model, gauge: PressureGauge, now_s: float) -> bool:
     """A small embedder lives in the reserve: a switch for each embedding would cost far more."""
     kind = model.facts.kind
-    return kind is Kind.REMOTE or (
-        kind is Kind.EMBEDS and model.needed_bytes(now_s) <= gauge.reserve_bytes / 2
+    return kind is ModelKind.REMOTE or (
+        kind is ModelKind.EMBEDS and model.needed_bytes(now_s) <= gauge.reserve_bytes / 2
     )
 
 
-def _over_machine(needed: int, gauge: Gauge, policy: Policy) -> Why | None:
+def _over_machine(needed: int, gauge: PressureGauge, policy: Policy) -> Why | None:
     if why := _over_cap(needed, gauge, policy):
         return why
     if gauge.sample is None:
@@ -59,7 +59,7 @@ def _over_machine(needed: int, gauge: Gauge, policy: Policy) -> Why | None:
     )
 
 
-def shortage(model: Model, gauge: Gauge, now_s: float) -> Why | None:
+def shortage(model: Model, gauge: PressureGauge, now_s: float) -> Why | None:
     """A model that thrashed the machine waits until there is clearly more room than there was."""
     thrashed, sample = model.thrashed, gauge.sample
     if thrashed is None or sample is None or now_s - thrashed.at_s > THRASH_LIFETIME_S:
@@ -78,10 +78,10 @@ def shortage(model: Model, gauge: Gauge, now_s: float) -> Why | None:
 
 
 def cannot_join(
-    model: Model, residents: Sequence[Model], gauge: Gauge, policy: Policy, now_s: float
+    model: Model, residents: Sequence[Model], gauge: PressureGauge, policy: Policy, now_s: float
 ) -> Why | None:
     """Why a resident model must leave before this one loads, if one must."""
-    if not residents or model.facts.kind is Kind.REMOTE:
+    if not residents or model.facts.kind is ModelKind.REMOTE:
         return None
     if policy.one_resident:
         return Why(Reason.ONE_RESIDENT)
@@ -103,7 +103,11 @@ def cannot_join(
 
 
 def cannot_stay_together(
-    residents: Sequence[Model], gauge: Gauge, policy: Policy, now_s: float, strangers: int = 0
+    residents: Sequence[Model],
+    gauge: PressureGauge,
+    policy: Policy,
+    now_s: float,
+    strangers: int = 0,
 ) -> Why | None:
     """Staying needs only half of the reserve that joining did, so that a pair does not flap."""
     if policy.one_resident and len(residents) > 1:  # only by adoption
@@ -121,7 +125,7 @@ def cannot_stay_together(
     return Why(Reason.NO_ROOM, room_bytes=room, reserve_bytes=gauge.reserve_bytes)
 
 
-def _over_cap(needed_bytes: int, gauge: Gauge, policy: Policy) -> Why | None:
+def _over_cap(needed_bytes: int, gauge: PressureGauge, policy: Policy) -> Why | None:
     caps = {
         Reason.OVER_BUDGET: policy.budget_bytes,
         Reason.OVER_GPU_LIMIT: gauge.sample.levels.gpu_limit_bytes if gauge.sample else None,

@@ -8,7 +8,7 @@ from scheduler.core.tasks import Priority, Task, Usage
 from scheduler.memory.sample import Sample
 
 
-class Kind(StrEnum):
+class ModelKind(StrEnum):
     GENERATES = "generates"
     EMBEDS = "embeds"
     REMOTE = "remote"  # computed elsewhere, in none of this machine's memory
@@ -25,7 +25,7 @@ class Described:
     estimate_is_final: bool = False  # the user gave the footprint
     can_pause: bool = True
     working_bytes: int = 0  # what it may hold for a while on top, such as paused work
-    kind: Kind = Kind.GENERATES
+    kind: ModelKind = ModelKind.GENERATES
     fills_a_cache: bool = False  # so its peak says more of its past than of its needs
 
 
@@ -109,7 +109,7 @@ class UnloadFailed:
 
 
 @dataclass(frozen=True, slots=True)
-class Bypassed:
+class LoadedOutside:
     """Another program has loaded a model, which the latest sample shows."""
 
     model: str
@@ -147,7 +147,7 @@ Event = (
     | LoadFailed
     | Unloaded
     | UnloadFailed
-    | Bypassed
+    | LoadedOutside
     | Lost
     | Sampled
     | Tick

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from scheduler.core import ordering
 from scheduler.core.actions import Reason, Why
 from scheduler.core.models import Model
-from scheduler.core.queue import Entry, Queue
+from scheduler.core.queue import Queue, TaskState
 from scheduler.core.residency import Residency
 from scheduler.core.tasks import Task
 
@@ -20,7 +20,7 @@ STALE_OPTIMISM = 0.5
 def too_late(
     task: Task,
     queue: Queue,
-    running: tuple[Entry, float] | None,
+    running: tuple[TaskState, float] | None,
     residency: Residency,
     now_s: float,
 ) -> Why | None:
@@ -49,7 +49,7 @@ def too_late_to_start(task: Task, model: Model, now_s: float) -> Why | None:
 
 def expected_starts(
     claims: Sequence[ordering.Claim], busy_s: float, residency: Residency
-) -> Iterator[tuple[ordering.Claim, Entry, float]]:
+) -> Iterator[tuple[ordering.Claim, TaskState, float]]:
     """Every waiting task in its likely order, with the seconds until it starts."""
     elapsed_s, seated = busy_s, None
     for claim in sorted(claims, key=lambda claim: (bool(claim.held), ordering.standing(claim))):

@@ -6,7 +6,7 @@ Agents send one request at a time. Without lingering, two of them would cause a 
 import math
 from collections import defaultdict, deque
 
-from scheduler.core.queue import Entry
+from scheduler.core.queue import TaskState
 from scheduler.core.tasks import Priority, Task
 
 REMEMBERED_GAPS = 16
@@ -14,7 +14,7 @@ JITTER_SHARE = 0.25
 JITTER_S = 0.02
 
 
-class Gaps:
+class RequestGaps:
     """The pauses between one model's queue running empty and its next request."""
 
     def __init__(self) -> None:
@@ -50,8 +50,8 @@ class Gaps:
 
 class Linger:
     def __init__(self) -> None:
-        self.last: Entry | None = None  # the task that had the seat last
-        self._gaps: defaultdict[str, Gaps] = defaultdict(Gaps)
+        self.last: TaskState | None = None  # the task that had the seat last
+        self._gaps: defaultdict[str, RequestGaps] = defaultdict(RequestGaps)
         self._refused_job: str | None = None
 
     def arrived(self, task: Task, now_s: float, *, refused: bool) -> None:
@@ -62,7 +62,7 @@ class Linger:
             self._refused_job = task.job
             gaps.ran_empty(now_s)
 
-    def served(self, entry: Entry, now_s: float, *, more_wait: bool) -> None:
+    def served(self, entry: TaskState, now_s: float, *, more_wait: bool) -> None:
         self.last = entry
         for model, gaps in self._gaps.items():
             if model != entry.task.model:

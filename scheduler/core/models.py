@@ -10,7 +10,7 @@ from scheduler.core.events import Described
 from scheduler.memory.sample import Footprint
 
 
-class State(StrEnum):
+class ModelState(StrEnum):
     ABSENT = "absent"
     LOADING = "loading"
     RESIDENT = "resident"
@@ -43,7 +43,7 @@ class Stay:
 class Model:
     facts: Described
     costs: Costs
-    state: State = State.ABSENT
+    state: ModelState = ModelState.ABSENT
     active_at_s: float = 0  # the last change of state, or end of a task
     stay: Stay = field(default_factory=Stay)
     thrashed: Thrashed | None = None
@@ -72,7 +72,7 @@ class Model:
     def held_bytes(self) -> int:
         return self.stay.footprint.total_bytes if self.stay.footprint else 0
 
-    def enter(self, state: State, now_s: float) -> None:
+    def enter(self, state: ModelState, now_s: float) -> None:
         self.state, self.active_at_s = state, now_s
-        if state is State.ABSENT:
+        if state is ModelState.ABSENT:
             self.stay = Stay()

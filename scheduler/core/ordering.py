@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from scheduler.core.actions import Reason, Why
 from scheduler.core.policy import Policy
-from scheduler.core.queue import Entry, Lane
+from scheduler.core.queue import Lane, TaskState
 from scheduler.core.tasks import Priority
 
 # A bound is never so short that switching would take most of the seat's time.
@@ -74,7 +74,7 @@ def turn_around_pauses(claims: Sequence[Claim], policy: Policy, now_s: float) ->
     return turn
 
 
-def should_pause(running: Entry, claims: Sequence[Claim], policy: Policy, now_s: float) -> bool:
+def should_pause(running: TaskState, claims: Sequence[Claim], policy: Policy, now_s: float) -> bool:
     """Work that has waited out its bound yields only briefly, or it might never end."""
     if _cuts_in(running, claims, policy, now_s):
         return True
@@ -87,7 +87,9 @@ def should_pause(running: Entry, claims: Sequence[Claim], policy: Policy, now_s:
     )
 
 
-def _cuts_in(call: Entry, claims: Sequence[Claim], policy: Policy, now_s: float) -> Claim | None:
+def _cuts_in(
+    call: TaskState, claims: Sequence[Claim], policy: Policy, now_s: float
+) -> Claim | None:
     """An interactive read needs no turn, until the call has been paused for one such bound."""
     allowed_s = policy.wait_bounds_s[Priority.INTERACTIVE]
     if call.task.priority is Priority.INTERACTIVE or call.paused_s(now_s) >= allowed_s:

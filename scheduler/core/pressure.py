@@ -30,7 +30,7 @@ class Stage(IntEnum):
     HOLD = 3  # background work waits, and close calls stay with the generator
 
 
-class Gauge:
+class PressureGauge:
     def __init__(self, reserve_bytes: int | None) -> None:
         self._reserve_bytes = reserve_bytes
         self.sample: Sample | None = None

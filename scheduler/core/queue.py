@@ -11,7 +11,7 @@ NOTHING_YET = Usage()
 
 
 @dataclass(slots=True)
-class Entry:
+class TaskState:
     """A task from its arrival to its end."""
 
     task: Task
@@ -34,10 +34,10 @@ class Lane:
         self.priority = priority
         self.prompt_tokens = 0
         self.served_s = -math.inf
-        self.entries: OrderedDict[int, Entry] = OrderedDict()
+        self.entries: OrderedDict[int, TaskState] = OrderedDict()
 
     @property
-    def head(self) -> Entry:
+    def head(self) -> TaskState:
         return next(iter(self.entries.values()))
 
     @property
@@ -54,7 +54,7 @@ class Queue:
     def __len__(self) -> int:
         return len(self._lane_of)
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[TaskState]:
         return (entry for lane in self.lanes() for entry in lane.entries.values())
 
     def lanes(self, model: str | None = None) -> list[Lane]:
@@ -69,7 +69,7 @@ class Queue:
             self._lanes[key] = Lane(*key)
         return self._lanes[key]
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: TaskState) -> None:
         """A paused task goes back to the front of its lane."""
         task = entry.task
         lane = self._lane_of[task.id] = self.lane(task)
@@ -78,7 +78,7 @@ class Queue:
         if entry.started:
             lane.entries.move_to_end(task.id, last=False)
 
-    def remove(self, task_id: int) -> Entry | None:
+    def remove(self, task_id: int) -> TaskState | None:
         lane = self._lane_of.pop(task_id, None)
         if lane is None:
             return None
@@ -86,5 +86,5 @@ class Queue:
         lane.prompt_tokens -= entry.task.prompt_tokens
         return entry
 
-    def paused(self, model: str | None = None) -> list[Entry]:
+    def paused(self, model: str | None = None) -> list[TaskState]:
         return [lane.head for lane in self.lanes(model) if lane.head.started]

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from scheduler.core import admission, runaways
 from scheduler.core.actions import Action, KeepSpare, Load, Reason, Unload, Warn, Why
-from scheduler.core.events import Bypassed, Described, Kind
-from scheduler.core.models import Model, State, Thrashed
+from scheduler.core.events import Described, LoadedOutside, ModelKind
+from scheduler.core.models import Model, ModelState, Thrashed
 from scheduler.core.policy import Policy
-from scheduler.core.pressure import Gauge, Stage
+from scheduler.core.pressure import PressureGauge, Stage
 from scheduler.core.tasks import Usage
 from scheduler.memory.sample import Sample
 
@@ -23,39 +23,39 @@ class Residency:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self.models: dict[str, Model] = {}
-        self.gauge = Gauge(policy.reserve_bytes)
+        self.gauge = PressureGauge(policy.reserve_bytes)
         self._sampled_at_s: float | None = None
         self._load_settled_at_s = 0.0
         self._lone_sheds = 0
 
     @property
     def residents(self) -> list[Model]:
-        return [model for model in self.models.values() if model.state is State.RESIDENT]
+        return [model for model in self.models.values() if model.state is ModelState.RESIDENT]
 
     @property
     def _in_memory(self) -> list[Model]:
-        return [model for model in self.residents if model.facts.kind is not Kind.REMOTE]
+        return [model for model in self.residents if model.facts.kind is not ModelKind.REMOTE]
 
     @property
     def changing(self) -> Model | None:
-        in_motion = (State.LOADING, State.UNLOADING)
+        in_motion = (ModelState.LOADING, ModelState.UNLOADING)
         return next((model for model in self.models.values() if model.state in in_motion), None)
 
     def describe(self, event: Described) -> None:
         model = Model(event, event.costs)
         old = self.models.get(event.model)
-        if old and old.state is not State.ABSENT:
+        if old and old.state is not ModelState.ABSENT:
             stay = replace(old.stay, must_leave=Why(Reason.REPLACED), must_leave_since_s=None)
             model = replace(model, state=old.state, active_at_s=old.active_at_s, stay=stay)
         self.models[event.model] = model
 
     def never_fits(self, model: Model, now_s: float) -> Why | None:
-        if model.state is not State.ABSENT:
+        if model.state is not ModelState.ABSENT:
             return None
         return admission.never_fits(model, self.gauge, self._policy, now_s)
 
     def shortage(self, model: Model, now_s: float) -> Why | None:
-        if model.state is not State.ABSENT:
+        if model.state is not ModelState.ABSENT:
             return None
         return admission.shortage(model, self.gauge, now_s) or admission.crowded_out(
             model, self.gauge, self._policy, now_s
@@ -74,8 +74,8 @@ class Residency:
         pair = [model for name, model in self.models.items() if name in (first, second)]
         if len(pair) < 2:
             return None
-        joining, staying = sorted(pair, key=lambda model: model.state is State.RESIDENT)
-        return joining.state is State.RESIDENT or not admission.cannot_join(
+        joining, staying = sorted(pair, key=lambda model: model.state is ModelState.RESIDENT)
+        return joining.state is ModelState.RESIDENT or not admission.cannot_join(
             joining, [staying], self.gauge, self._policy, now_s
         )
 
@@ -84,10 +84,10 @@ class Residency:
         is_light = admission.is_light(model, self.gauge, now_s)
         return is_light, model.stay.dismissed_within_s, model.active_at_s
 
-    def bypassed(self, event: Bypassed, now_s: float) -> None:
+    def bypassed(self, event: LoadedOutside, now_s: float) -> None:
         """What another program has just loaded is in use, so ours are the ones to make way."""
-        if event.ours and (model := self.models[event.model]).state is State.ABSENT:
-            model.enter(State.RESIDENT, now_s)
+        if event.ours and (model := self.models[event.model]).state is ModelState.ABSENT:
+            model.enter(ModelState.RESIDENT, now_s)
             if self.gauge.sample:
                 model.stay.footprint = self.gauge.sample.footprints.get(model.name)
         present = [*self._in_memory, *filter(None, [self.changing])]
@@ -102,10 +102,10 @@ class Residency:
 
     def switch_s(self, model: Model, now_s: float) -> float:
         """The time until this model could compute, were its switch to go ahead now."""
-        if model.state is State.RESIDENT:
+        if model.state is ModelState.RESIDENT:
             return 0
         load_s = model.costs.expected_load_s
-        if model.state is State.LOADING:
+        if model.state is ModelState.LOADING:
             return max(0, load_s - (now_s - model.active_at_s))
         eviction = self.eviction(model, now_s)
         return load_s + (self.models[eviction.model].costs.expected_unload_s if eviction else 0)
@@ -113,23 +113,23 @@ class Residency:
     def step_towards(self, model: Model, why: Why, now_s: float) -> Load | Unload:
         if eviction := self.eviction(model, now_s):
             return self.unload(self.models[eviction.model], eviction.why, now_s)
-        model.enter(State.LOADING, now_s)
+        model.enter(ModelState.LOADING, now_s)
         return Load(model.name, why)
 
     def unload(self, model: Model, why: Why, now_s: float) -> Unload:
-        model.enter(State.UNLOADING, now_s)
+        model.enter(ModelState.UNLOADING, now_s)
         return Unload(model.name, why)
 
     def loaded(self, model: Model, seconds: float, now_s: float) -> None:
-        if model.state is not State.LOADING:  # the load was stopped just as it ended
+        if model.state is not ModelState.LOADING:  # the load was stopped just as it ended
             return
-        model.enter(State.RESIDENT, now_s)
+        model.enter(ModelState.RESIDENT, now_s)
         model.thrashed = None
         self._load_settled_at_s = now_s + OWN_TRAFFIC_S
         model.costs = model.costs.after_load(seconds)
 
     def gone(self, model: Model, now_s: float) -> None:
-        model.enter(State.ABSENT, now_s)
+        model.enter(ModelState.ABSENT, now_s)
         if self.gauge.sample:
             self.gauge.sample = self.gauge.sample.without(model.name)
         if model.thrashed and model.thrashed.room_bytes is None and self.gauge.sample:
@@ -156,7 +156,8 @@ class Residency:
         arriving = [
             model
             for model in self.models.values()
-            if model.state is State.LOADING or (model.name == running and not model.stay.served)
+            if model.state is ModelState.LOADING
+            or (model.name == running and not model.stay.served)
         ]
         was_calm = self.gauge.stage is Stage.CALM
         self.gauge.observe(
@@ -170,7 +171,7 @@ class Residency:
             return
         for model in arriving:
             why = runaways.watch_load(model, sample, elapsed_s, now_s)
-            if why and model.state is not State.UNLOADING:
+            if why and model.state is not ModelState.UNLOADING:
                 model.thrashed = Thrashed(now_s)
                 yield self.unload(model, why, now_s)
         for model in self.residents:

@@ -8,7 +8,7 @@ AUTO_NAMES = ("auto", "jev-latest")  # the second is the System One SDK's defaul
 
 
 @dataclass(frozen=True, slots=True)
-class Lesson:
+class RoutingRule:
     """What is known about a question. The defaults are guesses for an untaught one."""
 
     threshold: float = 0.5
@@ -28,7 +28,7 @@ class AskJudge:
     why: Why
 
 
-def doubt(margin_log_odds: float, label_mass: float, lesson: Lesson) -> Why | None:
+def doubt(margin_log_odds: float, label_mass: float, lesson: RoutingRule) -> Why | None:
     """Why a read should not stand by itself, if there is a reason."""
     if label_mass < lesson.least_label_mass:
         return Why(Reason.LOW_LABEL_MASS, label_mass=label_mass, least=lesson.least_label_mass)
@@ -38,7 +38,7 @@ def doubt(margin_log_odds: float, label_mass: float, lesson: Lesson) -> Why | No
 
 
 def route(
-    doubted: Why | None, lesson: Lesson, *, threshold_fits_judge: bool, obstacle: Why | None
+    doubted: Why | None, lesson: RoutingRule, *, threshold_fits_judge: bool, obstacle: Why | None
 ) -> Keep | AskJudge:
     """A threshold is never applied to a scale that it was not set for."""
     if not lesson.asks_judge:

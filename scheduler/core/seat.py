@@ -11,11 +11,11 @@ from itertools import count
 from scheduler.core import events, forecast, ordering
 from scheduler.core.actions import Action, Fail, Pause, Reason, Start, Stop, Unload, Why
 from scheduler.core.linger import Linger
-from scheduler.core.models import Model, State
+from scheduler.core.models import Model, ModelState
 from scheduler.core.ordering import Claim, Turn
 from scheduler.core.policy import Policy
 from scheduler.core.pressure import Stage
-from scheduler.core.queue import Entry, Lane, Queue
+from scheduler.core.queue import Lane, Queue, TaskState
 from scheduler.core.residency import Residency
 from scheduler.core.tasks import Priority, Task
 
@@ -26,7 +26,7 @@ SHORTEST_IDLE_RETURN_S = 5
 
 @dataclass
 class Running:
-    entry: Entry
+    entry: TaskState
     started_s: float
     progressed_s: float
     interrupted: bool = False  # a Pause or a Stop is on its way
@@ -111,13 +111,13 @@ class Seat:
                 self.residency.gone(self.models[name], now_s)
             case events.UnloadFailed(name):
                 self.models[name].stay.must_leave = None
-                self.models[name].enter(State.RESIDENT, now_s)
+                self.models[name].enter(ModelState.RESIDENT, now_s)
                 heads = [lane.head for lane in self.queue.lanes() if lane.model == self._target]
                 yield from self._fail(heads, Why(Reason.UNLOAD_FAILED))
                 self._target = None
-            case events.Bypassed():
+            case events.LoadedOutside():
                 self.residency.bypassed(event, now_s)
-            case events.Lost(name) if self.models[name].state is State.RESIDENT:
+            case events.Lost(name) if self.models[name].state is ModelState.RESIDENT:
                 yield from self._fail_started(name, Why(Reason.LOST))
                 self.residency.gone(self.models[name], now_s)
             case events.Sampled(sample):
@@ -138,17 +138,17 @@ class Seat:
             if why.reason is Reason.DEADLINE:
                 self._want(task.model, task.priority, now_s)
         else:
-            self.queue.add(Entry(task, now_s))
+            self.queue.add(TaskState(task, now_s))
 
     def _want(self, model: str, priority: Priority, now_s: float) -> None:
-        if self.models[model].state is State.ABSENT and not self.queue.lanes(model):
+        if self.models[model].state is ModelState.ABSENT and not self.queue.lanes(model):
             task = Task(next(self._warm_ids), "", model, priority)
-            self.queue.add(Entry(task, now_s, warms_only=True))
+            self.queue.add(TaskState(task, now_s, warms_only=True))
 
     def _dismiss(self, model: Model, within_s: float, now_s: float) -> Iterator[Action]:
-        if model.state is State.RESIDENT:
+        if model.state is ModelState.RESIDENT:
             model.stay.dismissed_within_s = within_s
-        elif model.state is State.LOADING and not (within_s or self.queue.lanes(model.name)):
+        elif model.state is ModelState.LOADING and not (within_s or self.queue.lanes(model.name)):
             yield self.residency.unload(model, Why(Reason.DISMISSED), now_s)
 
     def _cancel(self, task_id: int) -> Iterator[Action]:
@@ -172,14 +172,14 @@ class Seat:
         self.queue.lane(running.entry.task).served_s = now_s
 
     def _fail_load(self, model: Model, lasting: bool, now_s: float) -> Iterator[Action]:
-        if model.state is not State.LOADING:
+        if model.state is not ModelState.LOADING:
             return
         self.residency.gone(model, now_s)
         waiting = [entry for entry in self.queue if entry.task.model == model.name]
         waiting.sort(key=lambda entry: (entry.task.priority.rank, entry.arrived_s))
         yield from self._fail(waiting if lasting else waiting[:1], Why(Reason.LOAD_FAILED))
 
-    def _fail(self, entries: list[Entry], why: Why) -> Iterator[Action]:
+    def _fail(self, entries: list[TaskState], why: Why) -> Iterator[Action]:
         for entry in entries:
             self.queue.remove(entry.task.id)
             if not entry.warms_only:
@@ -199,14 +199,14 @@ class Seat:
             model = self.models[self.running.entry.task.model]
             condemned_s = model.stay.must_leave_since_s
             since_s = min(self.running.progressed_s, now_s if condemned_s is None else condemned_s)
-        elif changing and changing.state is State.LOADING:
+        elif changing and changing.state is ModelState.LOADING:
             model, since_s = changing, changing.active_at_s
         else:
             return
         if not self._has_come(since_s + limit_s, now_s):
             return
         why = Why(Reason.STALLED, stalled_s=now_s - since_s, limit_s=limit_s)
-        if model.state is State.LOADING:
+        if model.state is ModelState.LOADING:
             yield from self._fail([lane.head for lane in self.queue.lanes(model.name)], why)
         yield from self._fail_started(model.name, why)
         yield self.residency.unload(model, why, now_s)
@@ -240,14 +240,14 @@ class Seat:
             model = self.models[entry.task.model]
             if why := self._hopeless(entry, model, now_s):
                 yield from self._fail([entry], why)
-            elif model.state is not State.RESIDENT:
+            elif model.state is not ModelState.RESIDENT:
                 if not self._should_linger(turn, model, now_s):
                     yield self._switch(model, turn, now_s)
                 return
             else:
                 yield from self._start(entry, turn.why, now_s)
 
-    def _start(self, entry: Entry, why: Why, now_s: float) -> Iterator[Action]:
+    def _start(self, entry: TaskState, why: Why, now_s: float) -> Iterator[Action]:
         self._target = None
         self.queue.remove(entry.task.id)
         if entry.warms_only:
@@ -298,8 +298,8 @@ class Seat:
             held,
         )
 
-    def _hopeless(self, entry: Entry, model: Model, now_s: float) -> Why | None:
-        if model.state is not State.RESIDENT:
+    def _hopeless(self, entry: TaskState, model: Model, now_s: float) -> Why | None:
+        if model.state is not ModelState.RESIDENT:
             return self.residency.never_fits(model, now_s) or self.residency.shortage(model, now_s)
         return None if entry.started else forecast.too_late_to_start(entry.task, model, now_s)
 
@@ -308,7 +308,7 @@ class Seat:
         if last is None or self._target or turn.why.reason is not Reason.FIRST_IN_LINE:
             return False
         idle = self.models[last.task.model]
-        if idle.state is not State.RESIDENT or not self.residency.eviction(model, now_s):
+        if idle.state is not ModelState.RESIDENT or not self.residency.eviction(model, now_s):
             return False
         if idle.stay.dismissed_within_s < math.inf:
             return False

@@ -4,16 +4,16 @@ import asyncio
 import logging
 from contextlib import suppress
 
-from scheduler.daemon.audits import Auditor
 from scheduler.daemon.chores import Chores
-from scheduler.daemon.desk import Desk
 from scheduler.daemon.dispatcher import Dispatcher
-from scheduler.daemon.history import History
-from scheduler.daemon.jobstore import JobStore
-from scheduler.daemon.metrics import Metrics
+from scheduler.daemon.intake import Desk
+from scheduler.daemon.judgments.audits import Auditor
+from scheduler.daemon.observe.metrics import Metrics
+from scheduler.daemon.observe.profiling import Profiler
 from scheduler.daemon.patience import RETRY_EVERY_S
-from scheduler.daemon.profiling import Profiler
-from scheduler.engines.fleet import Fleet
+from scheduler.daemon.storage.history import History
+from scheduler.daemon.storage.jobstore import JobStore
+from scheduler.engines.table import Fleet
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sensor import Sensor
 from scheduler.settings import Settings

@@ -14,13 +14,14 @@ from scheduler.core.actions import Reason
 from scheduler.core.costs import Costs
 from scheduler.core.policy import Policy
 from scheduler.core.seat import Seat
-from scheduler.daemon.bypasses import Bypasses
 from scheduler.daemon.clock import now_s
-from scheduler.daemon.history import History
 from scheduler.daemon.jobs import Ticket
+from scheduler.daemon.outside import Bypasses
 from scheduler.daemon.refusals import refusal
-from scheduler.engines.fleet import Fleet
-from scheduler.engines.protocol import Call, CallEvent, Done, Engine, Outcome, Step, Warm, Weights
+from scheduler.daemon.storage.history import History
+from scheduler.engines.protocol import Engine, Weights
+from scheduler.engines.table import Fleet
+from scheduler.engines.work import Call, CallEvent, Done, Outcome, Step, Warm
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sensor import SENSOR_ERRORS, Sensor
 
@@ -39,7 +40,7 @@ def described(model: str, engine: Engine, weights: Weights, costs: Costs) -> eve
         costs,
         settings.idle_unload,
         estimate_is_final=settings.footprint is not None,
-        can_pause=engine.traits.can_pause and weights.kind is events.Kind.GENERATES,
+        can_pause=engine.traits.can_pause and weights.kind is events.ModelKind.GENERATES,
         working_bytes=weights.working_bytes,
         kind=weights.kind,
         fills_a_cache=weights.fills_a_cache,

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable
 
-from scheduler.judging.prompt import USUAL_BYTES_PER_TOKEN, shared_length
+from scheduler.engines.work import USUAL_BYTES_PER_TOKEN, shared_length
 
 NEWEST_WEIGHT = 0.2
 

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
-from scheduler.daemon.desk import Desk
+from scheduler.daemon.intake import Desk
 from scheduler.daemon.jobs import Job
 from scheduler.daemon.patience import Patience
-from scheduler.engines.protocol import Generate, Outcome, Step, Work
+from scheduler.engines.work import Generate, Outcome, Step, Work
 from scheduler.errors import HotseatError
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from scheduler.core.tasks import Priority, Task, Usage
 from scheduler.daemon.clock import now_s
-from scheduler.engines.protocol import Outcome, Step, Work
+from scheduler.engines.work import Outcome, Step, Work
 from scheduler.errors import HotseatError
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from scheduler.core.tasks import Usage
 from scheduler.daemon.clock import now_s
-from scheduler.daemon.desk import Desk
+from scheduler.daemon.intake import Desk
 from scheduler.daemon.jobs import Job
 from scheduler.errors import Fault, HotseatError
 

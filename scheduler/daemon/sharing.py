@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import xxhash
 
 from scheduler.daemon.jobs import Ticket
-from scheduler.judging.reads import Read, Reading
+from scheduler.engines.work import Read, Reading
 
 KEPT_FOR_RETRY_S = 60
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import track
 
-from scheduler.client import Client, Json
+from scheduler.aliases import Json
+from scheduler.client import Client
 from scheduler.demo.standins import LARGER, SMALLER, standin
 from scheduler.launch import launch, write_settings
 

@@ -2,7 +2,7 @@
 
 from rich.table import Table
 
-from scheduler.client import Json
+from scheduler.aliases import Json
 from scheduler.reports.answers import printable
 from scheduler.reports.status import plain_console, plain_table
 from scheduler.units import size

@@ -2,33 +2,34 @@
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 from scipy.special import softmax
 
+from scheduler.aliases import Json
 from scheduler.evaluation.dataset import as_question, invalid, read_json
 from scheduler.evaluation.intervals import gains, qualities
 from scheduler.evaluation.metrics import Array, Rows, Scale
 from scheduler.evaluation.passes import Pass
 from scheduler.evaluation.study import READ, Study
 from scheduler.judging.lessons import LEAST_PROBABILITY
-from scheduler.judging.questions import Choice, Question
-from scheduler.settings import Table
+from scheduler.judging.questions import ChoiceQuestion, Question
+from scheduler.validation import SettingsTable
 
 MOST_VARIANTS = 50
 
 
-class Variant(Table):
+class Variant(SettingsTable):
     name: str | None = None
-    wording: str | dict[str, Any] | None = None
+    wording: str | Json | None = None
     layout: str | None = None
     temperature: float | None = Field(None, ge=0, le=2)
     answer: Literal["written", "read"] | None = None
 
     @property
-    def change(self) -> dict[str, Any]:
+    def change(self) -> Json:
         return self.model_dump(exclude={"name"}, exclude_none=True)
 
     @model_validator(mode="after")
@@ -39,7 +40,7 @@ class Variant(Table):
 
 
 @dataclass(frozen=True)
-class Step:
+class AblationStep:
     name: str
     question: Question
     layout: str | None = None
@@ -47,7 +48,7 @@ class Step:
     answer: str = "read"
 
 
-def read_steps(path: Path, question: Question, layouts: list[str]) -> list[Step]:
+def read_steps(path: Path, question: Question, layouts: list[str]) -> list[AblationStep]:
     """The first is the generator's read, as it stands."""
     try:
         variants = TypeAdapter(list[Variant]).validate_python(read_json(path))
@@ -60,7 +61,7 @@ def read_steps(path: Path, question: Question, layouts: list[str]) -> list[Step]
         raise invalid(f"Cannot use {path}: {which}{told}.") from None
     if not 0 < len(variants) <= MOST_VARIANTS:
         raise invalid(f"{path} must list 1 to {MOST_VARIANTS} variants.")
-    steps = [Step("as it stands", question)]
+    steps = [AblationStep("as it stands", question)]
     for variant in variants:
         [(condition, value)], last = variant.change.items(), steps[-1].question
         if condition == "layout" and value not in layouts:
@@ -72,7 +73,7 @@ def read_steps(path: Path, question: Question, layouts: list[str]) -> list[Step]
                 last.model_dump() | {"instructions": value} if is_text else value
             )
             names = [[name for name, _ in one.options()] for one in (last, reworded)]
-            if Choice in (type(last), type(reworded)) and names[0] != names[1]:
+            if ChoiceQuestion in (type(last), type(reworded)) and names[0] != names[1]:
                 raise invalid("A new wording of a choice must keep its options, in their order.")
             change = {"question": reworded}
         name = variant.name or f"{condition}: {str(value)[:60]}"
@@ -80,26 +81,33 @@ def read_steps(path: Path, question: Question, layouts: list[str]) -> list[Step]
     return steps
 
 
-def run_steps(study: Study, steps: list[Step], rows: Rows) -> list[Pass]:
-    bench, examples = study.bench, [study.dataset.examples[row] for row in rows]
+def run_steps(study: Study, steps: list[AblationStep], rows: Rows) -> list[Pass]:
+    answerer, examples = study.answerer, [study.dataset.examples[row] for row in rows]
 
-    def run(step: Step) -> Pass:
+    def run(step: AblationStep) -> Pass:
         reworded = step.question.instructions != steps[0].question.instructions
         asked = [replace(one, instructions=None) for one in examples] if reworded else examples
         if step.answer == "written":
-            return bench.write(asked, step.question, step.name, step.temperature or 0, step.layout)
+            return answerer.write(
+                asked, step.question, step.name, step.temperature or 0, step.layout
+            )
         layout = {"format": step.layout} if step.layout else {}
-        return bench.read(bench.generator, asked, step.question, READ, **layout)
+        return answerer.read(answerer.generator, asked, step.question, READ, **layout)
 
     return list(map(run, steps))
 
 
 def compare_steps(
-    scale: Scale, steps: list[Step], passes: list[Pass], places: Rows, truth: Rows, groups: Rows
-) -> list[dict[str, Any]]:
+    scale: Scale,
+    steps: list[AblationStep],
+    passes: list[Pass],
+    places: Rows,
+    truth: Rows,
+    groups: Rows,
+) -> list[Json]:
     """`places` are the rows of the passes that have a truth. One with no answer counts as even."""
 
-    def merits(step: Step, done: Pass) -> Array:
+    def merits(step: AblationStep, done: Pass) -> Array:
         even = [1 / len(step.question.options())] * len(step.question.options())
         found = np.array([done.answers[place].get("probabilities", even) for place in places])
         if step.answer == "read" and step.temperature is not None:

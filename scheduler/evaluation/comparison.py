@@ -2,15 +2,15 @@
 
 import zlib
 from dataclasses import asdict
-from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
+from scheduler.aliases import Json
 from scheduler.evaluation import ablation, controls, metrics
 from scheduler.evaluation.intervals import Interval, bootstrap, gains
 from scheduler.evaluation.metrics import Array, Rows
-from scheduler.evaluation.passes import Json, Pass
+from scheduler.evaluation.passes import Pass
 from scheduler.evaluation.study import JUDGE, READ, Study
 from scheduler.evaluation.verdict import has_enough, verdict
 
@@ -22,21 +22,23 @@ DEVELOPMENT_ONE_IN = 3
 
 
 def evaluate(
-    study: Study, steps: list[ablation.Step], threshold: float | None, lesson: str | None
+    study: Study, steps: list[ablation.AblationStep], threshold: float | None, lesson: str | None
 ) -> Json:
     """All of the generator's passes come first, and then the judge's, to spare switches."""
-    bench, dataset = study.bench, study.dataset
+    answerer, dataset = study.answerer, study.dataset
     lesson, is_flattered = _lesson(study, lesson)
-    passes = {READ: study.count(READ, study.read(bench.generator, READ), is_needed=True)}
-    again = {READ: _read_again(study, bench.generator)}
-    passes[WRITTEN] = study.count(WRITTEN, bench.write(dataset.examples, dataset.question, WRITTEN))
+    passes = {READ: study.count(READ, study.read(answerer.generator, READ), is_needed=True)}
+    again = {READ: _read_again(study, answerer.generator)}
+    passes[WRITTEN] = study.count(
+        WRITTEN, answerer.write(dataset.examples, dataset.question, WRITTEN)
+    )
     if lesson:
-        passes[TAUGHT] = study.count(TAUGHT, study.read(bench.generator, TAUGHT, lesson=lesson))
+        passes[TAUGHT] = study.count(TAUGHT, study.read(answerer.generator, TAUGHT, lesson=lesson))
     development = _development_rows(study) if steps else np.array([], dtype=np.intp)
     varied = ablation.run_steps(study, steps, development)
     passes[JUDGE] = study.read_judge()
-    if bench.judge and passes[JUDGE]:
-        again[JUDGE] = _read_again(study, bench.judge)
+    if answerer.judge and passes[JUDGE]:
+        again[JUDGE] = _read_again(study, answerer.judge)
         passes[AUTO] = study.count(AUTO, study.read("auto", AUTO, lesson=lesson or False))
     counted = {
         name: done for name in (WRITTEN, READ, TAUGHT, JUDGE, AUTO) if (done := passes.get(name))
@@ -62,14 +64,15 @@ def evaluate(
 
 def _lesson(study: Study, named: str | None) -> tuple[str | None, bool]:
     """The one that a request with this question would use, and whether these rows taught it."""
-    question, known = study.dataset.question.model_dump(), study.bench.lessons()
+    question, known = study.dataset.question.model_dump(), study.answerer.lessons()
     own = [one for one in known if one["question"] == question and not one["is_family"]]
     if not named and (study.dataset.is_family or not own):
         return None, False
     name = named or max(own, key=lambda one: one["taught_at_s"])["name"]
-    taught = study.bench.client.request("GET", f"/hotseat/lessons/{quote(name, safe='')}")
+    taught = study.answerer.client.request("GET", f"/hotseat/lessons/{quote(name, safe='')}")
     if any(
-        one["name"] == taught["name"] and study.bench.generator in one["stale_for"] for one in known
+        one["name"] == taught["name"] and study.answerer.generator in one["stale_for"]
+        for one in known
     ):
         study.notes.append(f"The lesson {name} is stale, so it was not used.")
         return None, False
@@ -83,7 +86,7 @@ def _lesson(study: Study, named: str | None) -> tuple[str | None, bool]:
 
 def _read_again(study: Study, model: str) -> Pass:
     examples = study.dataset.examples[:NOISE_ROWS]
-    return study.bench.read(model, examples, study.dataset.question, "The same read again")
+    return study.answerer.read(model, examples, study.dataset.question, "The same read again")
 
 
 def _development_rows(study: Study) -> Rows:
@@ -197,9 +200,9 @@ def _loss_differences(
 
 
 def _costs(study: Study) -> Json:
-    bench, status = study.bench, study.bench.client.status()
-    models: dict[str, Any] = {}
-    for role, name in (("generator", bench.generator), ("judge", bench.judge)):
+    answerer, status = study.answerer, study.answerer.client.status()
+    models: Json = {}
+    for role, name in (("generator", answerer.generator), ("judge", answerer.judge)):
         if name:
             own = status["models"][name]
             load_s, unload_s = (

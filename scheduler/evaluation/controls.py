@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from sklearn.feature_extraction.text import ENGLISH_STOP_WORDS
 
+from scheduler.aliases import Json
 from scheduler.evaluation.dataset import Example
 from scheduler.evaluation.intervals import Interval, qualities
 from scheduler.evaluation.metrics import CONFIDENCE, Array, Rows, Scale
@@ -44,7 +44,7 @@ def shuffled(scale: Scale, probabilities: Array, truth: Rows) -> Interval:
     return Interval(float(np.mean(found)), float(low), float(high))
 
 
-def noise(scale: Scale, first: Array, second: Array, thresholds: Sequence[float]) -> dict[str, Any]:
+def noise(scale: Scale, first: Array, second: Array, thresholds: Sequence[float]) -> Json:
     shifts = np.abs(first - second).max(axis=1)
     flips = {
         "choice" if scale.is_choice else f"{threshold:g}": int(

@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from scheduler.daemon.requests import AnyQuestion
+from scheduler.daemon.judgments.request import AnyQuestion
 from scheduler.errors import Fault, HotseatError
 from scheduler.evaluation.labels import Labels
-from scheduler.judging.questions import Content, Noul, Question, Score
+from scheduler.judging.questions import Content, Question, ScoreQuestion, YesNoQuestion
 from scheduler.rows import Row, column_key, read_rows
 
 MOST_ROWS = 100_000
@@ -88,9 +88,9 @@ def as_question(given: Any) -> Question:
 def load(path: Path, question_given: str | None, columns: Columns, at_least: int | None) -> Dataset:
     is_file = question_given is not None and question_given.lower().endswith(".json")
     given = read_json(Path(question_given or "")) if is_file else question_given
-    question = Noul(instructions=OWN_INSTRUCTIONS) if given is None else as_question(given)
+    question = YesNoQuestion(instructions=OWN_INSTRUCTIONS) if given is None else as_question(given)
     if at_least is not None and not (
-        isinstance(question, Score) and 0 < at_least < len(question.criteria)
+        isinstance(question, ScoreQuestion) and 0 < at_least < len(question.criteria)
     ):
         raise invalid("--at-least must be a level of a score, and not its lowest.")
     rows = read_rows(path, columns.state, columns.names, MOST_ROWS)

@@ -10,10 +10,11 @@ from urllib.parse import urlsplit
 import httpx
 import stamina
 
+from scheduler.aliases import Json
 from scheduler.errors import Fault, HotseatError
-from scheduler.evaluation.bench import probabilities_of
+from scheduler.evaluation.answerer import probabilities_of
 from scheduler.evaluation.dataset import QUESTION, invalid
-from scheduler.evaluation.passes import Asker, Json
+from scheduler.evaluation.passes import AnswerSource
 from scheduler.judging.templates import as_text
 
 KEY_VARIABLE = "YARDSTICK_API_KEY"
@@ -35,7 +36,7 @@ def is_hosted(yardstick: str) -> bool:
     return "://" in yardstick
 
 
-def hosted(yardstick: str, model: str | None) -> Asker:
+def hosted(yardstick: str, model: str | None) -> AnswerSource:
     """`yardstick` is `systemone:URL` or `openai:URL`."""
     api, _, url = yardstick.partition(":")
     if api not in APIS:
@@ -65,7 +66,7 @@ def hosted(yardstick: str, model: str | None) -> Asker:
         except (ValueError, LookupError, TypeError):  # paid for, so this too is kept
             return {"error": "The yardstick's reply held no usable answer."}
 
-    return Asker("Yardstick", (target, model), ask, keep_s=math.inf, at_once=4)
+    return AnswerSource("Yardstick", (target, model), ask, keep_s=math.inf, at_once=4)
 
 
 def _worth_retrying(error: BaseException) -> bool | float:

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from scheduler.judging.questions import Choice, Noul, Question
+from scheduler.aliases import Json
+from scheduler.judging.questions import ChoiceQuestion, Question, YesNoQuestion
 from scheduler.judging.templates import as_text
 from scheduler.rows import column_key
 
@@ -20,11 +21,13 @@ class Labels:
         """`yes` and `no` are the file's own words for the outcomes of a yes/no question."""
         self._question, options = question, question.options()
         self._count = len(options)
-        if isinstance(question, Noul):
+        if isinstance(question, YesNoQuestion):
             words = [(word, 0) for word in (*YES, *yes)] + [(word, 1) for word in (*NO, *no)]
         else:
             words = [(name, index) for index, (name, _) in enumerate(options)]
-        if not isinstance(question, Noul | Choice):  # a level's own text goes before its number
+        if not isinstance(
+            question, YesNoQuestion | ChoiceQuestion
+        ):  # a level's own text goes before its number
             words += [(as_text(text), index) for index, (_, text) in enumerate(options)]
         self._exact = dict(words)
         self._loose = {column_key(word): index for word, index in words}
@@ -40,7 +43,7 @@ class Labels:
             return self._spread(label)
         if (index := self._index(label)) is not None:
             return [float(option == index) for option in range(self._count)]
-        if isinstance(self._question, Noul) and 0 <= (share := _number(label)) <= 1:
+        if isinstance(self._question, YesNoQuestion) and 0 <= (share := _number(label)) <= 1:
             return [share, 1 - share]
         raise ValueError(f"the label {str(label)[:80]!r} is unknown: {self._expected()}")
 
@@ -50,7 +53,7 @@ class Labels:
             text = str(int(number))  # as a spreadsheet writes 2.0
         return self._exact.get(text, self._loose.get(column_key(text)))
 
-    def _spread(self, label: dict[str, Any] | list[Any]) -> list[float]:
+    def _spread(self, label: Json | list[Any]) -> list[float]:
         shares = (
             [_number(share) for share in label] if isinstance(label, list) else [0.0] * self._count
         )
@@ -64,9 +67,9 @@ class Labels:
         return [share / sum(shares) for share in shares]
 
     def _expected(self) -> str:
-        if isinstance(self._question, Noul):
+        if isinstance(self._question, YesNoQuestion):
             return "use true, false or a probability, or name your own words with --yes and --no"
-        if isinstance(self._question, Choice):
+        if isinstance(self._question, ChoiceQuestion):
             return "it must be one of the question's options"
         return f"use a level's text, or its number from 0 to {self._count - 1}"
 

@@ -1,14 +1,14 @@
 """How good a set of answers is. Probabilities and targets are arrays of rows by options."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 from sklearn import metrics
 
-from scheduler.judging.questions import Choice, Noul, Question
+from scheduler.aliases import Json
+from scheduler.judging.questions import ChoiceQuestion, Question, YesNoQuestion
 
 Array = NDArray[np.float64]
 Rows = NDArray[np.intp]
@@ -25,7 +25,7 @@ class Scale:
 
     @property
     def is_choice(self) -> bool:
-        return isinstance(self.question, Choice)
+        return isinstance(self.question, ChoiceQuestion)
 
     @property
     def measure(self) -> str:
@@ -33,13 +33,13 @@ class Scale:
 
     def score(self, probabilities: Array) -> Array:
         """What rows are ranked by: P(yes), or the expected level from 0 to 1."""
-        if isinstance(self.question, Noul):
+        if isinstance(self.question, YesNoQuestion):
             return probabilities[:, 0]
         return probabilities @ np.linspace(0, 1, probabilities.shape[1])
 
     def tested(self, probabilities: Array) -> Array:
         """What a threshold applies to."""
-        if isinstance(self.question, Noul):
+        if isinstance(self.question, YesNoQuestion):
             return probabilities[:, 0]
         if self.is_choice:
             return np.asarray(probabilities.max(axis=1))
@@ -72,7 +72,7 @@ class Scale:
         return (self.tested(probabilities) - truth) ** 2
 
 
-def summary(scale: Scale, probabilities: Array, targets: Array, threshold: float) -> dict[str, Any]:
+def summary(scale: Scale, probabilities: Array, targets: Array, threshold: float) -> Json:
     truth, stated = scale.truth(targets), scale.tested(probabilities)
     outcomes = scale.merits(probabilities, truth) if scale.is_choice else truth
     bins = np.minimum((stated * BINS).astype(int), BINS - 1)
@@ -102,9 +102,7 @@ def _roc(truth: Rows, scores: Array) -> dict[str, list[float]]:
     return {"false": false_shares[kept].tolist(), "true": true_shares[kept].tolist()}
 
 
-def at_threshold(
-    scale: Scale, probabilities: Array, truth: Rows, threshold: float
-) -> dict[str, Any]:
+def at_threshold(scale: Scale, probabilities: Array, truth: Rows, threshold: float) -> Json:
     """`lost_at_most` is the one-sided Clopper-Pearson bound on the share of true rows that fail."""
     counts = metrics.confusion_matrix(truth, scale.truth(probabilities, threshold), labels=[0, 1])
     (removed, let_through), (lost, kept) = counts.tolist()

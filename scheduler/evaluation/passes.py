@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import MofNCompleteColumn, Progress
 
+from scheduler.aliases import Json
 from scheduler.errors import Fault, HotseatError
 from scheduler.evaluation.metrics import Array
-from scheduler.evaluation.store import Store, key_of
+from scheduler.evaluation.store import AnswerStore, key_of
 
-Json = dict[str, Any]
 THE_ROWS_FAULT = (
     Fault.PROMPT_TOO_LONG,
     Fault.UNTRUSTED_READ,
@@ -25,7 +25,7 @@ THE_ROWS_FAULT = (
 
 
 @dataclass(frozen=True)
-class Asker:
+class AnswerSource:
     title: str
     identity: Any  # all that an answer depends on, apart from its request
     ask: Callable[[Json], Json]  # gives `probabilities`, and whatever else is worth keeping
@@ -46,28 +46,30 @@ class Pass:
         return np.array([self.answers[row].get(name, 0) for row in rows], dtype=float)
 
 
-def run_pass(store: Store, asker: Asker, requests: Sequence[Json], *, fresh: bool = False) -> Pass:
-    keys = [key_of(asker.identity, request) for request in requests]
+def run_pass(
+    store: AnswerStore, source: AnswerSource, requests: Sequence[Json], *, fresh: bool = False
+) -> Pass:
+    keys = [key_of(source.identity, request) for request in requests]
     by_key = dict(zip(keys, requests, strict=True))
     found = {} if fresh else {key: kept for key in by_key if (kept := store.get(key))}
 
     def answer(key: str) -> tuple[str, Json]:
         try:
-            given = asker.ask(by_key[key])
+            given = source.ask(by_key[key])
         except HotseatError as error:
             if error.fault not in THE_ROWS_FAULT:
                 raise
             return key, {"error": error.message}
-        store.put(key, given, asker.keep_s)
+        store.put(key, given, source.keep_s)
         return key, given
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     # This pool's threads do not hold up an exit, so Ctrl-C takes effect at once.
     with (
-        ThreadPool(asker.at_once) as pool,
+        ThreadPool(source.at_once) as pool,
         Progress(*columns, console=Console(stderr=True), auto_refresh=False) as progress,
     ):
-        bar = progress.add_task(escape(asker.title), total=len(by_key), completed=len(found))
+        bar = progress.add_task(escape(source.title), total=len(by_key), completed=len(found))
         for key, given in pool.imap_unordered(answer, [key for key in by_key if key not in found]):
             found[key] = given
             progress.update(bar, advance=1, refresh=True)

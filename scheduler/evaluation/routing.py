@@ -8,7 +8,7 @@ from sklearn.metrics import cohen_kappa_score
 from scheduler.evaluation.intervals import Interval, gains, qualities
 from scheduler.evaluation.metrics import Array, Rows, Scale
 from scheduler.evaluation.verdict import Worth, worth
-from scheduler.judging.answers import Answer
+from scheduler.judging.answers import ModelAnswer
 
 STEPS = np.linspace(0, 1, 101)
 
@@ -49,7 +49,7 @@ def plan(
     own_quality, judges_quality = qualities(scale, np.array([free, asked]), truth)
     if worth(gain, margin) is not Worth.YES:
         return Plan(gain, False, gain.low > -margin, 0, 0, float(own_quality))
-    answers = (Answer(scale.question, tuple(row), 1) for row in generator.tolist())
+    answers = (ModelAnswer(scale.question, tuple(row), 1) for row in generator.tolist())
     margins = np.array([one.margin_log_odds(threshold, 0.5, scale.at_least) for one in answers])
     widths = np.quantile(margins, STEPS, method="higher")
     routed = qualities(scale, np.where(margins <= widths[:, None], asked, free), truth)

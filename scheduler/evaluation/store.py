@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from scheduler.daemon.database import Database
+from scheduler.daemon.storage.database import Database
 from scheduler.errors import Fault, HotseatError
 
 FILE_NAME = "evals.db"
@@ -25,7 +25,7 @@ def key_of(*facts: Any) -> str:
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:32]
 
 
-class Store:
+class AnswerStore:
     """Threads may share it."""
 
     def __init__(self, state_dir: Path) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from scheduler.evaluation.bench import Bench, judgment
+from scheduler.evaluation.answerer import RowAnswerer, judgment
 from scheduler.evaluation.dataset import Dataset, invalid
 from scheduler.evaluation.hosted import hosted, is_hosted
 from scheduler.evaluation.metrics import Array, Rows, Scale
@@ -16,7 +16,7 @@ MOST_NAMED_LINES = 5
 
 @dataclass
 class Study:
-    bench: Bench
+    answerer: RowAnswerer
     dataset: Dataset
     scale: Scale
     margin: float
@@ -33,7 +33,7 @@ class Study:
             if self.yardstick:
                 raise invalid("The file has labels, so it needs no --yardstick.")
             self.check_classes(np.array(self.dataset.targets))
-        elif (yardstick := self.yardstick or self.bench.judge) is None:
+        elif (yardstick := self.yardstick or self.answerer.judge) is None:
             raise invalid(
                 "The file has no `label` column, and there is no judge to give labels. Name the "
                 "column with --label-column, or a model with --yardstick."
@@ -44,7 +44,7 @@ class Study:
             self.notes.append(f"The file has no labels, so rows are model-labelled by {yardstick}.")
 
     def read(self, model: str, title: str, **options: object) -> Pass:
-        return self.bench.read(
+        return self.answerer.read(
             model, self.dataset.examples, self.dataset.question, title, **options
         )
 
@@ -70,11 +70,11 @@ class Study:
 
     def read_judge(self) -> Pass | None:
         """Also gets the labels, so that a judge which gives them is loaded once."""
-        judge = self.bench.judge
+        judge = self.answerer.judge
         read = self.read(judge, JUDGE) if judge else None
         if self._hosted:
             requests = [judgment(one, self.dataset.question) for one in self.dataset.examples]
-            self._labels = run_pass(self.bench.store, self._hosted, requests)
+            self._labels = run_pass(self.answerer.store, self._hosted, requests)
         elif self.yardstick:
             self._labels = (
                 read if self.yardstick == judge else self.read(self.yardstick, "Yardstick")

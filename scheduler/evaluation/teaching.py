@@ -6,23 +6,24 @@ from dataclasses import asdict
 
 import numpy as np
 
-from scheduler.core.events import Kind
+from scheduler.aliases import Json
+from scheduler.core.events import ModelKind
+from scheduler.engines.work import Head
 from scheduler.evaluation import fitting, heads, routing
 from scheduler.evaluation.dataset import invalid
 from scheduler.evaluation.metrics import Array, Rows
-from scheduler.evaluation.passes import Json, Pass
+from scheduler.evaluation.passes import Pass
 from scheduler.evaluation.study import READ, Study
 from scheduler.evaluation.verdict import LEAST_GROUPS, LEAST_OF_A_CLASS, has_enough
-from scheduler.judging.lessons import Fitted, Taught
-from scheduler.judging.reads import Head
+from scheduler.judging.lessons import Lesson, ModelFit
 
 NO_HOSTED_YARDSTICK = "`teach` takes no hosted yardstick: some forbid training on their answers."
 MOST_ROWS_FOR_A_HEAD = 10_000  # their hidden states are held in memory
 
 
 def teach(study: Study, name: str, threshold: float | None, with_head: bool) -> Json:
-    bench, scale, dataset = study.bench, study.scale, study.dataset
-    if bench.models.get(study.yardstick or "", {}).get("kind") == Kind.REMOTE:
+    answerer, scale, dataset = study.answerer, study.scale, study.dataset
+    if answerer.models.get(study.yardstick or "", {}).get("kind") == ModelKind.REMOTE:
         raise invalid(NO_HOSTED_YARDSTICK)
     if with_head and len(dataset.examples) > MOST_ROWS_FOR_A_HEAD:
         raise invalid(
@@ -33,10 +34,10 @@ def teach(study: Study, name: str, threshold: float | None, with_head: bool) -> 
         _check_enough(study, np.array(dataset.targets), groups)
     hidden = (
         {"hidden": True}
-        if with_head and bench.models[bench.generator]["engine"] != "ollama"
+        if with_head and answerer.models[answerer.generator]["engine"] != "ollama"
         else {}
     )
-    read = study.read(bench.generator, READ, **hidden)
+    read = study.read(answerer.generator, READ, **hidden)
     study.count(READ, read, is_needed=True)
     judged = study.read_judge()
     rows, targets, groups = study.usable()
@@ -56,11 +57,11 @@ def teach(study: Study, name: str, threshold: float | None, with_head: bool) -> 
     free = unseen(fitting.calibrator, source)
     threshold = routing.best_threshold(scale, free, truth) if threshold is None else threshold
     plan = judge = None
-    if judged and bench.judge:
+    if judged and answerer.judge:
         asked = unseen(fitting.calibrator, judges := judged.of("probabilities", rows))
         plan = routing.plan(scale, free, asked, truth, groups, threshold, study.margin)
-        judge = _fitted(study, bench.judge, judges, targets, None)
-    taught = Taught(
+        judge = _fitted(study, answerer.judge, judges, targets, None)
+    taught = Lesson(
         version=1,
         name=name,
         taught_at_s=time.time(),
@@ -71,13 +72,13 @@ def teach(study: Study, name: str, threshold: float | None, with_head: bool) -> 
         close_log_odds=plan.close_log_odds if plan else 0,
         asks_judge=bool(plan and plan.asks_judge),
         judge_is_no_worse=bool(plan and plan.judge_is_no_worse),
-        generator=_fitted(study, bench.generator, source, targets, head),
+        generator=_fitted(study, answerer.generator, source, targets, head),
         judge=judge,
         rows=tuple(dataset.examples[row].digest() for row in rows),
     )
-    stored = bench.client.request("POST", "/hotseat/lessons", taught.model_dump(mode="json"))
+    stored = answerer.client.request("POST", "/hotseat/lessons", taught.model_dump(mode="json"))
     if hidden:  # a hidden state is as good as the row's text
-        bench.store.forget(read.keys)
+        answerer.store.forget(read.keys)
     return {
         "lesson": stored,
         "measure": scale.measure,
@@ -110,9 +111,9 @@ def _states(read: Pass, rows: Rows) -> tuple[int, dict[int, Array]]:
     }
 
 
-def _fitted(study: Study, model: str, source: Array, targets: Array, head: Head | None) -> Fitted:
-    known = study.bench.models[model]
-    return Fitted(
+def _fitted(study: Study, model: str, source: Array, targets: Array, head: Head | None) -> ModelFit:
+    known = study.answerer.models[model]
+    return ModelFit(
         model=model,
         fingerprint=known["fingerprint"],
         prompt_digest=known["prompt_digest"],

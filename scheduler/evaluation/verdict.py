@@ -1,10 +1,10 @@
 """Whether the judge is worth loading, against a margin that was fixed beforehand."""
 
 from enum import StrEnum
-from typing import Any
 
 import numpy as np
 
+from scheduler.aliases import Json
 from scheduler.evaluation.intervals import Interval
 from scheduler.evaluation.metrics import Rows, Scale
 from scheduler.evaluation.study import Study
@@ -35,7 +35,7 @@ def worth(gain: Interval, margin: float) -> Worth:
 
 def verdict(
     study: Study,
-    systems: dict[str, Any],
+    systems: Json,
     gain: Interval | None,
     is_taught: bool,
     chance: Interval,
@@ -62,7 +62,7 @@ def verdict(
             f"{gain.value:+.3f} (95% interval {gain.low:+.3f} to {gain.high:+.3f}), and the margin "
             f"is {study.margin:g}"
         )
-        if study.yardstick and study.yardstick == study.bench.judge:
+        if study.yardstick and study.yardstick == study.answerer.judge:
             sentence += "; the judge gave the labels, so this measures only how far they agree"
         elif all(system["quality"] <= chance.high for system in systems.values()):
             sentence += "; but no model does better than chance here"

@@ -1,18 +1,18 @@
 """From the options' probabilities to what a caller is told."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from scheduler.judging.questions import Choice, Noul, Question
-from scheduler.judging.reads import Head, Hidden
+from scheduler.engines.work import Head, Hidden
+from scheduler.judging.questions import ChoiceQuestion, Question, YesNoQuestion
 
 # With less than this on the labels, the model was about to say something else altogether.
 LEAST_TRUSTED_MASS = 0.01
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class ModelAnswer:
     question: Question
     probabilities: tuple[float, ...]  # in the order of the question's options
     label_mass: float
@@ -41,7 +41,7 @@ class Answer:
         count, mode = len(self.probabilities), self.likeliest
         if count == 1:
             return 1
-        if isinstance(self.question, Choice):
+        if isinstance(self.question, ChoiceQuestion):
             return (self.probabilities[mode] - 1 / count) / (1 - 1 / count)
         spread = sum(share * abs(level - mode) for level, share in enumerate(self.probabilities))
         even_spread = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
@@ -49,9 +49,9 @@ class Answer:
 
     def tested(self, at_least: int | None) -> float:
         """The probability that a threshold applies to."""
-        if isinstance(self.question, Noul):
+        if isinstance(self.question, YesNoQuestion):
             return self.probabilities[0]
-        if isinstance(self.question, Choice):
+        if isinstance(self.question, ChoiceQuestion):
             return max(self.probabilities)
         return sum(self.probabilities[-1 if at_least is None else at_least :])
 
@@ -62,7 +62,7 @@ class Answer:
         if len(self.probabilities) == 1:
             return math.inf
         margins = []
-        if isinstance(self.question, Choice):
+        if isinstance(self.question, ChoiceQuestion):
             second, first = sorted(self.probabilities)[-2:]
             margins.append(_log_odds(first / (first + second)))
         elif threshold is None:
@@ -70,6 +70,13 @@ class Answer:
         if threshold is not None:
             margins.append(abs(_log_odds(self.tested(at_least)) - _log_odds(threshold)))
         return min(margins)
+
+
+def softmax(scores: Sequence[float], temperature: float = 1) -> list[float]:
+    top = max(scores)
+    weights = [math.exp((score - top) / temperature) for score in scores]
+    total = sum(weights)
+    return [weight / total for weight in weights]
 
 
 def _log_odds(probability: float) -> float:

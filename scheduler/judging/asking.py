@@ -5,25 +5,25 @@ from collections.abc import Generator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
+from scheduler.engines.work import Head, Read, Reading
 from scheduler.errors import Fault, HotseatError
-from scheduler.judging.answers import Answer
+from scheduler.judging.answers import ModelAnswer, softmax
 from scheduler.judging.formats import Format
 from scheduler.judging.questions import Question
-from scheduler.judging.reads import Head, Read, Reading, softmax
-from scheduler.judging.templates import State
+from scheduler.judging.templates import JudgedState
 
-Asking = Generator[list[Read], list[Reading], Answer]
+QuestionReads = Generator[list[Read], list[Reading], ModelAnswer]
 
 
 def ask(
-    state: State,
+    state: JudgedState,
     question: Question,
     format: Format,
     most_labels: int,
     *,
     head: Head | None = None,
     shows_hidden: bool = False,
-) -> Asking:
+) -> QuestionReads:
     options = question.options()
     size = min(most_labels, len(format.labels))
     groups = _split(len(options), size)
@@ -47,7 +47,7 @@ def ask(
     in_one = groups[0] if len(groups) == 1 else []
     if head:
         [reading] = yield [replace(read(in_one), head=head)]
-        return Answer(question, tuple(softmax(reading.log_probabilities)), 1, head=head)
+        return ModelAnswer(question, tuple(softmax(reading.log_probabilities)), 1, head=head)
     reads = [read(group) for group in groups]
     if shows_hidden:
         reads[len(groups) - bool(in_one) :] = [replace(read(in_one), shows_hidden=True)]
@@ -56,7 +56,7 @@ def ask(
     in_group = [share for reading in readings for share in shares(reading)]
     if len(groups) == 1:
         [only] = readings
-        return Answer(question, tuple(in_group), only.mass, slack(in_one, only), hidden)
+        return ModelAnswer(question, tuple(in_group), only.mass, slack(in_one, only), hidden)
 
     finalists = _finalists(groups, in_group, size)
     [final] = yield [read(finalists)]
@@ -68,7 +68,7 @@ def ask(
         for option, times in slack(indexes, reading).items():
             unseen[option] = unseen.get(option, 1) * times ** (1 / format.knockout_temperature)
     probabilities = tuple(softmax(scores, format.knockout_temperature))
-    return Answer(question, probabilities, mass, unseen, hidden)
+    return ModelAnswer(question, probabilities, mass, unseen, hidden)
 
 
 def _split(count: int, size: int) -> list[range]:

@@ -3,15 +3,16 @@
 import hashlib
 from collections.abc import Sequence
 from string import ascii_uppercase
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from scheduler.aliases import Json
+from scheduler.engines.work import Label, Message, Prompt, Read
 from scheduler.judging import templates
-from scheduler.judging.prompt import Message, Prompt
-from scheduler.judging.questions import Choice, Noul, Option, Question, Strict
-from scheduler.judging.reads import Label, Read
-from scheduler.judging.templates import State
+from scheduler.judging.questions import ChoiceQuestion, Option, Question, YesNoQuestion
+from scheduler.judging.templates import JudgedState
+from scheduler.validation import Strict
 
 
 def spellings(*words: str) -> Label:
@@ -58,15 +59,19 @@ class Format(Strict):
         options, size = question.options(), min(most_labels, len(self.labels))
         if question.type not in self.questions:
             return f"it takes only {' and '.join(self.questions)} questions"
-        if isinstance(question, Noul):
+        if isinstance(question, YesNoQuestion):
             described = any(text for _, text in options)
             return "it takes no criteria" if described and not self.noul_criteria else None
-        most = size * size if isinstance(question, Choice) else size  # groups, and then a final
+        most = (
+            size * size if isinstance(question, ChoiceQuestion) else size
+        )  # groups, and then a final
         return f"it takes at most {most} options" if len(options) > most else None
 
-    def read(self, state: State, question: Question, options: Sequence[Option]) -> Read:
-        labels = (self.yes_no if isinstance(question, Noul) else self.labels)[: len(options)]
-        values: dict[str, Any] = {
+    def read(self, state: JudgedState, question: Question, options: Sequence[Option]) -> Read:
+        labels = (self.yes_no if isinstance(question, YesNoQuestion) else self.labels)[
+            : len(options)
+        ]
+        values: Json = {
             "type": question.type,
             "instructions": question.instructions or "",
             "instruction": self.instruction,

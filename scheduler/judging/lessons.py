@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, field_validator, model_validator
 
-from scheduler.judging.answers import Answer
-from scheduler.judging.questions import MOST_OPTIONS, Question, Strict, few_fields
-from scheduler.judging.reads import Head, softmax
+from scheduler.engines.work import Head
+from scheduler.judging.answers import ModelAnswer, softmax
+from scheduler.judging.questions import MOST_OPTIONS, Question
+from scheduler.validation import Strict, few_fields
 
 NAME = r"^[a-z0-9][a-z0-9._-]{0,63}$"  # also a file's name, on systems that ignore case
 LEAST_PROBABILITY = 1e-12
@@ -27,7 +28,7 @@ class Calibration(Strict):
         return tuple(softmax([self.slope * score + offset for score, offset in pairs]))
 
 
-class Fitted(Strict):
+class ModelFit(Strict):
     """A lesson's part for one model. It holds only for these weights and this prompt."""
 
     model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
@@ -47,7 +48,7 @@ class Fitted(Strict):
             raise ValueError(f"may have at most {MOST_OPTIONS} offsets")
         return head
 
-    def calibrated(self, answer: Answer) -> Answer:
+    def calibrated(self, answer: ModelAnswer) -> ModelAnswer:
         slack = {
             option: times ** abs(self.calibration.slope) for option, times in answer.slack.items()
         }
@@ -56,7 +57,7 @@ class Fitted(Strict):
         )
 
 
-class Taught(Strict):
+class Lesson(Strict):
     version: Literal[1]
     name: str = Field(pattern=NAME)
     taught_at_s: float
@@ -67,8 +68,8 @@ class Taught(Strict):
     close_log_odds: float = Field(ge=0)
     asks_judge: bool
     judge_is_no_worse: bool
-    generator: Fitted
-    judge: Fitted | None
+    generator: ModelFit
+    judge: ModelFit | None
     # A short hash of each, so that `eval` can tell them from held-out ones.
     rows: tuple[str, ...] = Field(fail_fast=True)
 

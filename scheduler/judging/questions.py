@@ -2,11 +2,12 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
+
+from scheduler.validation import Strict
 
 MOST_OPTIONS = 255
 MOST_LEVELS = 16
-MOST_FIELDS = 100
 
 
 def _check_content(value: object) -> object:
@@ -18,32 +19,12 @@ def _check_content(value: object) -> object:
 Content = Annotated[Any, BeforeValidator(_check_content)]
 
 
-def few_fields(values: Any) -> Any:
-    if isinstance(values, dict) and len(values) > MOST_FIELDS:
-        raise ValueError(f"has {len(values)} fields, and may have at most {MOST_FIELDS}")
-    return values
-
-
-class Strict(BaseModel):
-    """A fault takes a kilobyte to describe, and a request could hold millions.
-
-    So an object has few fields, and each list or map in a request is `fail_fast`.
-    """
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _has_few_fields(cls, values: Any) -> Any:
-        return few_fields(values)
-
-
 class Outcomes(Strict):
     true: Content | None = None
     false: Content | None = None
 
 
-class Noul(Strict):
+class YesNoQuestion(Strict):
     """A yes/no question."""
 
     type: Literal["noul"] = "noul"
@@ -61,7 +42,7 @@ class Noul(Strict):
         return [("true", criteria.true), ("false", criteria.false)]
 
 
-class Choice(Strict):
+class ChoiceQuestion(Strict):
     type: Literal["choice"] = "choice"
     instructions: Content | None = None
     criteria: dict[str, Content | None] = Field(
@@ -72,7 +53,7 @@ class Choice(Strict):
         return list(self.criteria.items())
 
 
-class Score(Strict):
+class ScoreQuestion(Strict):
     type: Literal["score"] = "score"
     instructions: Content | None = None
     criteria: list[Content] = Field(min_length=1, max_length=MOST_LEVELS, fail_fast=True)
@@ -81,5 +62,5 @@ class Score(Strict):
         return [(str(level), text) for level, text in enumerate(self.criteria)]
 
 
-Question = Noul | Choice | Score
+Question = YesNoQuestion | ChoiceQuestion | ScoreQuestion
 Option = tuple[str, Content | None]  # its id and its description

@@ -11,8 +11,8 @@ import jinja2
 from jinja2 import meta
 from jinja2.runtime import Context
 
+from scheduler.engines.work import Segment
 from scheduler.errors import Fault, HotseatError
-from scheduler.judging.prompt import Segment
 from scheduler.judging.questions import Content
 
 NAMES = ("state", "type", "instructions", "instruction", "options")
@@ -23,7 +23,7 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
-class State:
+class JudgedState:
     """What is being judged. Its text is made once, however many questions are asked of it."""
 
     content: Content
@@ -47,7 +47,7 @@ def as_text(content: Content) -> str:
 
 @jinja2.pass_context
 def _json_filter(context: Context, value: Content) -> str:
-    state: State = context["_state"]
+    state: JudgedState = context["_state"]
     return state.json if value is state.content else _json(_defined(value))
 
 
@@ -84,7 +84,7 @@ def checked(source: str) -> str:
 
 
 def render(
-    source: str, state: State, values: Mapping[str, Any], *, is_system: bool = False
+    source: str, state: JudgedState, values: Mapping[str, Any], *, is_system: bool = False
 ) -> tuple[Segment, ...]:
     printed: list[str] = []
     try:
@@ -121,7 +121,7 @@ def _end_of_system(segments: list[Segment]) -> int | None:
     return 0 if len(segments) == 1 and segments[0].frame else None
 
 
-def _end_of(state: State, segments: list[Segment]) -> int | None:
+def _end_of(state: JudgedState, segments: list[Segment]) -> int | None:
     """The last segment that all questions about this state share."""
     fields = state.content.values() if isinstance(state.content, dict) else ()
     own = {id(text) for text in (*vars(state).values(), *fields)}

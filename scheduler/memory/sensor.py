@@ -17,23 +17,23 @@ SENSOR_ERRORS = (OSError, LookupError, ValueError, struct.error)
 SHORTEST_RATE_WINDOW_S = 0.25
 
 
-class Reader(Protocol):
+class MemoryReader(Protocol):
     def read(self) -> tuple[Levels, Paging]: ...
     def footprint(self, pid: int, weights_bytes: int) -> Footprint: ...
 
 
-def system_reader() -> Reader:
+def system_reader() -> MemoryReader:
     return MacReader(DarwinKernel()) if sys.platform == "darwin" else LinuxReader()
 
 
 class Sensor:
-    def __init__(self, make_reader: Callable[[], Reader] = system_reader) -> None:
+    def __init__(self, make_reader: Callable[[], MemoryReader] = system_reader) -> None:
         self._make_reader = make_reader
         self._earlier: tuple[float, Paging] | None = None
         self._per_s = Paging()
 
     @cached_property
-    def _reader(self) -> Reader:
+    def _reader(self) -> MemoryReader:
         return self._make_reader()
 
     def sample(self, footprints: Mapping[str, Footprint], now_s: float) -> Sample:

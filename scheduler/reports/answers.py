@@ -1,7 +1,8 @@
 """A judgment's reply, a line for each question."""
 
 from collections.abc import Iterator
-from typing import Any
+
+from scheduler.aliases import Json
 
 
 def printable(text: str) -> str:
@@ -9,7 +10,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def describe(reply: dict[str, Any]) -> Iterator[str]:
+def describe(reply: Json) -> Iterator[str]:
     unanswered = reply["hotseat"].get("unanswered", [])
     several = len(reply["answers"]) + len(unanswered) > 1
     for name, answer in reply["answers"].items():
@@ -28,7 +29,7 @@ def describe(reply: dict[str, Any]) -> Iterator[str]:
         yield f"{printable(name)}\tunanswered"
 
 
-def _verdict(answer: dict[str, Any]) -> str:
+def _verdict(answer: Json) -> str:
     if answer["type"] == "noul":
         word = "yes" if answer.get("passed", answer["noul"] >= 0.5) else "no"
         return f"{word}\tP(yes) {answer['noul']:.3f}"

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 from matplotlib.figure import Figure
 
+from scheduler.aliases import Json
 from scheduler.judging.templates import as_text
 from scheduler.reports.lessons import interval
 from scheduler.reports.page import Block, Paragraph, Points, Section, Table, plot
 from scheduler.units import size
 
-Json = dict[str, Any]
 MARKERS = "osD^v"
 
 

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from scheduler.aliases import Json
 from scheduler.reports.reasons import because
-
-Json = dict[str, Any]
 
 
 def explanation(trail: Json, waiting: Json | None) -> list[str]:

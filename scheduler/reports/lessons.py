@@ -1,12 +1,10 @@
 """Lessons, in plain words."""
 
 from collections.abc import Iterator
-from typing import Any
 
+from scheduler.aliases import Json
 from scheduler.judging.templates import as_text
 from scheduler.reports.answers import printable
-
-Json = dict[str, Any]
 
 
 def interval(found: Json) -> str:

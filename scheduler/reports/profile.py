@@ -1,15 +1,13 @@
 """A profile on a terminal: what each model costs, and how it would do as the judge."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from rich.table import Table
 
+from scheduler.aliases import Json
 from scheduler.reports.reasons import because
 from scheduler.reports.status import plain_console, plain_table
 from scheduler.units import size
-
-Json = dict[str, Any]
 
 
 def print_profile(profile: Json) -> None:

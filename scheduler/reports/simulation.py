@@ -1,11 +1,10 @@
 """A simulated comparison on a terminal."""
 
-from typing import Any
-
+from scheduler.aliases import Json
 from scheduler.reports.status import plain_console, plain_table
 
 
-def print_comparison(workload: str, profile: str, result: dict[str, Any]) -> None:
+def print_comparison(workload: str, profile: str, result: Json) -> None:
     console = plain_console()
     console.print(f"Simulated: {workload}, {result['runs']} runs, on {profile}", style="bold")
     headers = ("Waiting", "Loads", "x optimum\nmedian", "x optimum\nworst", "Beats\nhotseat")

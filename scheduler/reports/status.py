@@ -1,15 +1,14 @@
 """The daemon's status on a terminal."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from rich.console import Console, RenderableType, group
 from rich.table import Table
 
+from scheduler.aliases import Json
 from scheduler.reports.reasons import because
 from scheduler.units import size
 
-Json = dict[str, Any]
 MOST_ROWS = 20
 PRESSURE = {
     "calm": "calm",

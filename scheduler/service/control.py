@@ -10,7 +10,8 @@ import platformdirs
 import psutil
 
 from scheduler import places
-from scheduler.client import Client, Json
+from scheduler.aliases import Json
+from scheduler.client import Client
 from scheduler.errors import Fault, HotseatError
 from scheduler.launch import HOTSEAT, answers
 from scheduler.service import environment
@@ -162,7 +163,7 @@ class Service:
 
     def _check_start(self) -> None:
         """Before anything is stopped, so that a mistake leaves the old daemon serving."""
-        from scheduler.daemon.sockets import check_length
+        from scheduler.daemon.process.sockets import check_length
         from scheduler.settings import load_settings
 
         socket = load_settings().socket

@@ -9,14 +9,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from scheduler import places
-from scheduler.client import Client, Json
-from scheduler.daemon.sockets import LONGEST_PATH_BYTES
+from scheduler.aliases import Json
+from scheduler.client import Client
+from scheduler.daemon.process.sockets import LONGEST_PATH_BYTES
 from scheduler.errors import HotseatError
 from scheduler.reports.status import bypass_notes
-from scheduler.settings import Settings, load_settings, loopback
+from scheduler.settings import Settings, load_settings
 from scheduler.setup import mac_readings
 from scheduler.setup.findings import Finding, Level
 from scheduler.setup.models import check_models
+from scheduler.validation import loopback
 
 
 def examine(config: Path | None) -> list[Finding]:

@@ -13,8 +13,8 @@ from typing import Any
 import tomlkit
 
 from scheduler.engines.ollama import details
+from scheduler.engines.ollama.client import OllamaClient
 from scheduler.engines.ollama.inventory import Inventory
-from scheduler.engines.ollama.server import Server
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sensor import Sensor
 from scheduler.settings import OllamaSettings, ollama_name
@@ -132,19 +132,19 @@ async def _find_ollama(given: str | None) -> FoundOllama | None:
     except ValueError:
         message = f"Ollama at {named} is not on this machine. Give its address with --ollama."
         raise HotseatError(Fault.BAD_SETTINGS, message) from None
-    inventory = Inventory(server := Server(url), Sensor())
+    inventory = Inventory(client := OllamaClient(url), Sensor())
     try:
         tags = await inventory.ready()
         generators = {
             name: tags[name]["size"]
             for name in sorted(tags, key=lambda name: name not in inventory.loaded)
             if not details.is_cloud(name, tags[name])
-            and not details.embeds(await server.ask("/api/show", {"model": name}))
+            and not details.embeds(await client.ask("/api/show", {"model": name}))
         }
     except HotseatError as error:
         if given or error.fault is not Fault.ENGINE_AWAY:
             raise
         return None
     finally:
-        await server.close()
+        await client.close()
     return FoundOllama(url, str(inventory.version), generators)

@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from scheduler.client import Json
+from scheduler.aliases import Json
 from scheduler.core import events
 from scheduler.core.costs import Costs
 from scheduler.core.seat import Seat
 from scheduler.daemon.dispatcher import described
 from scheduler.daemon.refusals import refusal
-from scheduler.engines.fleet import Fleet
-from scheduler.engines.llamacpp.worker.download import downloaded
+from scheduler.engines.download import downloaded
 from scheduler.engines.protocol import Engine
+from scheduler.engines.table import Fleet
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint, Sample
 from scheduler.memory.sensor import SENSOR_ERRORS, Sensor
@@ -78,7 +78,7 @@ def _sample(sensor: Sensor, fleet: Fleet, seat: Seat, status: Json | None) -> It
         return
     seat.handle(events.Sampled(sample), 0)
     for name in held.keys() & seat.models.keys():
-        seat.residency.bypassed(events.Bypassed(name, ours=True), 0)
+        seat.residency.bypassed(events.LoadedOutside(name, ours=True), 0)
 
 
 def _fit(name: str, engine: Engine, seat: Seat) -> Iterator[Finding]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 from statistics import mean, median
-from typing import Any
 
+from scheduler.aliases import Json
 from scheduler.simulation import orders
+from scheduler.simulation.costs import CostProfile
 from scheduler.simulation.optimum import least_waiting_s
-from scheduler.simulation.profile import Profile
 from scheduler.simulation.workloads import Workload, always_the_judge
 
 PEERS = ("first come, first served", "resident first")
@@ -14,8 +14,8 @@ MOST_REQUESTS_FOR_OPTIMUM = 600
 TIE_S = 0.01
 
 
-def compare(workloads: Iterable[Workload], profile: Profile) -> dict[str, Any]:
-    runs: list[dict[str, orders.Outcome]] = []
+def compare(workloads: Iterable[Workload], profile: CostProfile) -> Json:
+    runs: list[dict[str, orders.RunResult]] = []
     optima_s: list[float] = []
     for workload in workloads:
         run = {
@@ -31,7 +31,7 @@ def compare(workloads: Iterable[Workload], profile: Profile) -> dict[str, Any]:
             reached_s = min(run[peer].waiting_s for peer in PEERS)
             optima_s.append(least_waiting_s(workload, profile, reached_s))
 
-    def summary(order: str) -> dict[str, Any]:
+    def summary(order: str) -> Json:
         own = [run[order] for run in runs]
         pairs = zip(own, optima_s, strict=False)
         ratios = [outcome.waiting_s / least_s for outcome, least_s in pairs if least_s > TIE_S]

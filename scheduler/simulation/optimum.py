@@ -9,14 +9,14 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from scheduler.simulation.profile import Profile
+from scheduler.simulation.costs import CostProfile
 from scheduler.simulation.workloads import CLIENT_GAP_S, Request, Workload
 
 State = tuple[tuple[int, ...], int]  # requests done in each line, and the line that went last
 Label = tuple[float, float]  # the time, and the waiting of the requests that are done
 
 
-def least_waiting_s(workload: Workload, profile: Profile, reached_s: float = math.inf) -> float:
+def least_waiting_s(workload: Workload, profile: CostProfile, reached_s: float = math.inf) -> float:
     """`reached_s` is what some order of that kind has reached. It only prunes the search."""
     models = (profile.generator, profile.judge)
     lines: list[Sequence[Request]] = [

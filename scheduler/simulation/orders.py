@@ -11,29 +11,29 @@ from functools import partial
 from itertools import count
 
 from scheduler.core import actions, events
-from scheduler.core.models import State
+from scheduler.core.models import ModelState
 from scheduler.core.policy import Policy
 from scheduler.core.tasks import Task
+from scheduler.simulation.costs import CostProfile
 from scheduler.simulation.machine import STEP_S, Machine
-from scheduler.simulation.profile import Profile
 from scheduler.simulation.workloads import CLIENT_GAP_S, Request, Workload
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class RunResult:
     waiting_s: float
     longest_wait_s: float
     loads: int
 
 
-def _outcome(waits_s: list[float], loads: int) -> Outcome:
-    return Outcome(sum(waits_s), max(waits_s, default=0), loads)
+def _outcome(waits_s: list[float], loads: int) -> RunResult:
+    return RunResult(sum(waits_s), max(waits_s, default=0), loads)
 
 
-def hotseat(workload: Workload, profile: Profile, step_s: float = STEP_S) -> Outcome:
+def hotseat(workload: Workload, profile: CostProfile, step_s: float = STEP_S) -> RunResult:
     costs = {name: model.costs() for name, model in profile.models.items()}
     machine = Machine(Policy(generator=profile.generator, one_resident=True), costs, step_s)
-    machine.seat.models[profile.generator].enter(State.RESIDENT, 0)
+    machine.seat.models[profile.generator].enter(ModelState.RESIDENT, 0)
     ids, sweep = count(), deque(workload.sweep)
     sent: dict[int, tuple[float, Request, bool]] = {}
     waits_s: list[float] = []
@@ -66,8 +66,12 @@ def hotseat(workload: Workload, profile: Profile, step_s: float = STEP_S) -> Out
 
 
 def plain(
-    workload: Workload, profile: Profile, *, resident_first: bool = False, together: bool = False
-) -> Outcome:
+    workload: Workload,
+    profile: CostProfile,
+    *,
+    resident_first: bool = False,
+    together: bool = False,
+) -> RunResult:
     """First come, first served (Ollama), or the resident model's queue first (llama-swap)."""
     queues: dict[str | None, deque[tuple[float, Request]]] = {None: deque()}
     for request in workload.requests:

@@ -4,22 +4,22 @@ import sqlite3
 from statistics import mean
 
 from scheduler.core.tasks import Priority
-from scheduler.daemon import history
+from scheduler.daemon.storage import history
 from scheduler.errors import Fault, HotseatError
 from scheduler.settings import Settings
-from scheduler.simulation.profile import ModelCosts, Profile
+from scheduler.simulation.costs import CostProfile, ModelCosts
 from scheduler.simulation.workloads import Request, Workload
 
 LATEST = 600  # tasks
 
 
-def measured_profile(settings: Settings) -> Profile:
+def measured_profile(settings: Settings) -> CostProfile:
     generator, judge = settings.generator, settings.judge
     if generator is None or judge is None or generator == judge:
         raise _lacking("A measured profile needs a generator and a judge in the settings.")
     with history.reading(settings.state_dir) as connection:
         models = {name: _mean_costs(connection, name) for name in (generator, judge)}
-    return Profile(
+    return CostProfile(
         version=1, description="measured here", generator=generator, judge=judge, models=models
     )
 
@@ -47,7 +47,7 @@ def _mean_costs(connection: sqlite3.Connection, model: str) -> ModelCosts:
     )
 
 
-def replay(settings: Settings, profile: Profile) -> tuple[Workload, float]:
+def replay(settings: Settings, profile: CostProfile) -> tuple[Workload, float]:
     """The latest tasks of the generator and the judge, and the waiting that they really had."""
     roles = {settings.generator: profile.generator, settings.judge: profile.judge}
     finished: dict[tuple[str, int], dict[str, float]] = {}

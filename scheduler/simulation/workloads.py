@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from scheduler.core.tasks import Priority
-from scheduler.simulation.profile import Profile
+from scheduler.simulation.costs import CostProfile
 
 HOUR_S = 3600
 CLIENT_GAP_S = 0.005  # between a client's getting a reply and its next request
@@ -27,7 +27,7 @@ class Request:
     free_read: bool = False  # a judgment read from the generator
     close_call: bool = False  # the same judgment again, on the judge
 
-    def run_s(self, profile: Profile) -> float:
+    def run_s(self, profile: CostProfile) -> float:
         costs = profile.models[self.model].costs()
         return costs.compute_s(self.prompt_tokens, max(0, self.output_tokens - 1))
 
@@ -38,7 +38,7 @@ class Workload:
     sweep: tuple[Request, ...] = ()  # each is sent once the one before it has been answered
 
 
-def agent_hour(profile: Profile, rng: random.Random) -> list[Request]:
+def agent_hour(profile: CostProfile, rng: random.Random) -> list[Request]:
     """Bursts of work with pauses between, timed as they would be if nothing ever had to wait."""
     generator = profile.generator
     steps = [
@@ -61,17 +61,17 @@ def agent_hour(profile: Profile, rng: random.Random) -> list[Request]:
     return requests
 
 
-def quiet(profile: Profile, rng: random.Random) -> Workload:
+def quiet(profile: CostProfile, rng: random.Random) -> Workload:
     return Workload(agent_hour(profile, rng))
 
 
-def busy(profile: Profile, rng: random.Random) -> Workload:
+def busy(profile: CostProfile, rng: random.Random) -> Workload:
     """Two agents."""
     both = agent_hour(profile, rng) + agent_hour(profile, rng)
     return Workload(sorted(both, key=lambda request: request.at_s))
 
 
-def sweep(profile: Profile, rng: random.Random) -> Workload:
+def sweep(profile: CostProfile, rng: random.Random) -> Workload:
     """One agent, and a script that puts its calls to the judge one at a time."""
     call = Request(
         rng.uniform(0, HOUR_S / 3), profile.judge, JUDGMENT_TOKENS, 0, Priority.BACKGROUND
@@ -79,14 +79,14 @@ def sweep(profile: Profile, rng: random.Random) -> Workload:
     return Workload(agent_hour(profile, rng), (call,) * SWEEP_CALLS)
 
 
-BUILT_IN: dict[str, Callable[[Profile, random.Random], Workload]] = {
+BUILT_IN: dict[str, Callable[[CostProfile, random.Random], Workload]] = {
     "quiet": quiet,
     "busy": busy,
     "sweep": sweep,
 }
 
 
-def always_the_judge(workload: Workload, profile: Profile) -> Workload:
+def always_the_judge(workload: Workload, profile: CostProfile) -> Workload:
     requests = [
         replace(request, model=profile.judge) if request.free_read else request
         for request in workload.requests

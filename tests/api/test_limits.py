@@ -10,19 +10,19 @@ from contextlib import closing
 import psutil
 import pytest
 
-from scheduler.api.chat_request import LONGEST_STOP, MOST_MESSAGES, MOST_STOPS
+from scheduler.api.admin.jobs import MOST_PER_PAGE, MOST_PER_POST
 from scheduler.api.http import MOST_BODY_BYTES, zstd
-from scheduler.api.jobs import MOST_PER_PAGE, MOST_PER_POST
-from scheduler.api.ollama_request import MOST_TEXTS
+from scheduler.api.ollama.request import MOST_TEXTS
+from scheduler.api.openai.request import LONGEST_STOP, MOST_MESSAGES, MOST_STOPS
 from scheduler.core.tasks import Priority
-from scheduler.daemon import jobstore
-from scheduler.daemon.desk import MOST_QUEUED_BYTES
-from scheduler.daemon.lessons import MOST_LESSONS
-from scheduler.daemon.requests import MOST_QUESTIONS
+from scheduler.daemon.intake import MOST_QUEUED_BYTES
+from scheduler.daemon.judgments.request import MOST_QUESTIONS
+from scheduler.daemon.storage import jobstore
+from scheduler.daemon.storage.lessons import MOST_LESSONS
 from scheduler.errors import Fault
 from scheduler.evaluation.ablation import MOST_VARIANTS, read_steps
 from scheduler.evaluation.dataset import MOST_ROWS
-from scheduler.judging.questions import MOST_LEVELS, MOST_OPTIONS, Noul
+from scheduler.judging.questions import MOST_LEVELS, MOST_OPTIONS, YesNoQuestion
 from scheduler.launch import HOTSEAT
 from scheduler.rows import MOST_FILE_BYTES
 from scheduler.units import GIB, MIB
@@ -186,5 +186,5 @@ def test_an_evaluation_refuses_too_many_rows(daemon, folder, rows):
 def test_an_evaluation_refuses_too_many_variants(folder):
     variants = [{"wording": "Spam?"}] * (MOST_VARIANTS + 1)
     (path := folder / "variants.json").write_text(json.dumps(variants))
-    error = failure(read_steps, path, Noul(instructions="?"), [])
+    error = failure(read_steps, path, YesNoQuestion(instructions="?"), [])
     assert f"1 to {MOST_VARIANTS} variants" in error.message

@@ -2,7 +2,7 @@ import pytest
 
 from scheduler.core.actions import Reason, Why
 from scheduler.core.costs import Costs
-from scheduler.core.routing import AskJudge, Keep, Lesson, doubt, route
+from scheduler.core.routing import AskJudge, Keep, RoutingRule, doubt, route
 from scheduler.core.tasks import Task, Usage
 
 
@@ -37,6 +37,8 @@ def test_a_huge_cap_on_tokens_is_not_taken_for_the_length_of_the_reply():
     ],
 )
 def test_routing(margin, mass, fits, obstacle, expected):
-    why = doubt(margin, mass, Lesson())
-    chosen = route(why, Lesson(), threshold_fits_judge=fits, obstacle=obstacle and Why(obstacle))
+    why = doubt(margin, mass, RoutingRule())
+    chosen = route(
+        why, RoutingRule(), threshold_fits_judge=fits, obstacle=obstacle and Why(obstacle)
+    )
     assert (type(chosen), chosen.why.reason, getattr(chosen, "degraded", False)) == expected

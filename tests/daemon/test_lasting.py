@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 
 from scheduler.core.tasks import Priority
-from scheduler.daemon.jobstore import JobState, JobStore, Selection, Submission
+from scheduler.daemon.storage.jobstore import JobState, JobStore, Selection, Submission
 from scheduler.errors import Fault
 from scheduler.launch import launch
 from tests.support.daemons import FAKE, failure, fake, fake_settings, journal, noul, running, until

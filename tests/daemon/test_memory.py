@@ -5,7 +5,7 @@ import json
 import sqlite3
 from contextlib import closing
 
-from scheduler.daemon import history
+from scheduler.daemon.storage import history
 from scheduler.errors import Fault
 from scheduler.units import GIB, MIB
 from tests.support.daemons import (

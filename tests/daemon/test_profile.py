@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from scheduler.daemon import history, profile
+from scheduler.daemon.storage import history, profile
 from scheduler.launch import launch, write_settings
 from scheduler.memory import pagecache
 from scheduler.units import MIB

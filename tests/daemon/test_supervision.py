@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from scheduler.daemon import logs
+from scheduler.daemon.process import logs
 from scheduler.errors import Fault
 from scheduler.launch import write_settings
 from tests.support.daemons import (
@@ -95,7 +95,7 @@ def test_the_log_has_the_numbers_behind_decisions_and_no_text_of_a_request(folde
 
 
 def in_a_logging_process(log, code):
-    start = "import asyncio, logging, pathlib, sys; from scheduler.daemon import logs"
+    start = "import asyncio, logging, pathlib, sys; from scheduler.daemon.process import logs"
     script = f"{start}\nlogs.to_file(pathlib.Path(sys.argv[1]))\n{code}"
     subprocess.run([sys.executable, "-c", script, log], check=True)
 

@@ -4,9 +4,9 @@ from unittest import mock
 import psutil
 import pytest
 
-from scheduler.engines.llamacpp.process import Workers
+from scheduler.engines.child.worker import Workers
 from scheduler.engines.llamacpp.worker.llama import LONG_STEP_TOKENS
-from scheduler.engines.protocol import Call, Step, Suspended
+from scheduler.engines.work import Call, Step, Suspended
 from scheduler.errors import Fault, HotseatError
 from tests.support.daemons import failure
 from tests.support.engines import Result, bench, chat, read

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import pytest
 
-from scheduler.engines.llamacpp.worker.prefixes import UNUSED_PER_DAY
-from scheduler.judging.prompt import Message, Prompt, Segment
+from scheduler.engines.prefixes.choice import UNUSED_PER_DAY
+from scheduler.engines.work import Message, Prompt, Segment
 from tests.support import tiny
 from tests.support.engines import bench, chat, read
 from tests.support.prose import prose

@@ -3,7 +3,7 @@ import pytest
 from scheduler.engines.llamacpp.text import TextStream
 from scheduler.engines.llamacpp.worker.prompts import Prompter
 from scheduler.engines.llamacpp.worker.weights import Weights
-from scheduler.engines.protocol import TokenOdds
+from scheduler.engines.work import TokenOdds
 from tests.support.engines import chat, read
 from tests.support.prose import prose
 

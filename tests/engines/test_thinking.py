@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from scheduler.demo import standins
-from scheduler.engines.protocol import Call, Step
+from scheduler.engines.work import Call, Step
 from tests.support import tiny
 from tests.support.engines import bench, chat
 

@@ -6,12 +6,15 @@ import pytest
 from scheduler.evaluation.ablation import read_steps
 from scheduler.evaluation.dataset import Columns, load
 from scheduler.evaluation.labels import Labels
-from scheduler.judging.questions import Choice, Noul, Score
+from scheduler.judging.questions import ChoiceQuestion, ScoreQuestion, YesNoQuestion
 from scheduler.rows import write_rows
 from tests.support.daemons import failure
 
-YES_NO, LEVELS = Noul(instructions="?"), Score(criteria=["Off topic", "near", "on"])
-TEAMS = Choice(criteria=dict.fromkeys(["card_lost", "1", "Billing"]))
+YES_NO, LEVELS = (
+    YesNoQuestion(instructions="?"),
+    ScoreQuestion(criteria=["Off topic", "near", "on"]),
+)
+TEAMS = ChoiceQuestion(criteria=dict.fromkeys(["card_lost", "1", "Billing"]))
 
 
 @pytest.mark.parametrize(
@@ -26,7 +29,7 @@ TEAMS = Choice(criteria=dict.fromkeys(["card_lost", "1", "Billing"]))
         *((LEVELS, label, [1, 0, 0]) for label in (0, "0", "0.0", "off  topic")),
         (LEVELS, "[0.2, 0.3, 0.5]", [0.2, 0.3, 0.5]),
         (LEVELS, {"probabilities": {"0": 0.5, "2": 0.5}}, [0.5, 0, 0.5]),
-        (Score(criteria=["1", "2", "3"]), 1, [1, 0, 0]),
+        (ScoreQuestion(criteria=["1", "2", "3"]), 1, [1, 0, 0]),
         (TEAMS, "Card lost", [1, 0, 0]),
         (TEAMS, 1, [0, 1, 0]),
     ],

@@ -9,8 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from scheduler.engines.protocol import Call, Done, Suspended
-from scheduler.judging.reads import Head
+from scheduler.engines.work import Call, Done, Head, Suspended
 from scheduler.launch import launch, write_settings
 from tests.support.daemons import command, failure
 from tests.support.engines import bench, chat, read

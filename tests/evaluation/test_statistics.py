@@ -7,9 +7,9 @@ from sklearn.calibration import calibration_curve
 from scheduler.evaluation import fitting, heads, intervals, metrics, routing
 from scheduler.evaluation.metrics import Scale
 from scheduler.evaluation.verdict import Worth, worth
-from scheduler.judging.questions import Choice, Noul, Score
+from scheduler.judging.questions import ChoiceQuestion, ScoreQuestion, YesNoQuestion
 
-YES_NO = Scale(Noul(instructions="?"))
+YES_NO = Scale(YesNoQuestion(instructions="?"))
 
 
 def pair(shares):
@@ -42,10 +42,10 @@ def test_the_figures_agree_with_scikit_learn_and_scipy():
 
 
 def test_a_score_ranks_by_expected_level_and_a_choice_counts_right_answers():
-    levels = Scale(Score(criteria=["a", "b", "c"]), at_least=1)
+    levels = Scale(ScoreQuestion(criteria=["a", "b", "c"]), at_least=1)
     found = np.array([[0.6, 0.0, 0.4], [0.4, 0.6, 0.0]])
     assert levels.score(found) == pytest.approx([0.4, 0.3]) and list(levels.truth(found)) == [0, 1]
-    choice = Scale(Choice(criteria=dict.fromkeys("xyz")))
+    choice = Scale(ChoiceQuestion(criteria=dict.fromkeys("xyz")))
     summary = metrics.summary(choice, found, np.eye(3)[[0, 2]], 0.5)
     assert summary["quality"] == 0.5
     assert summary["brier"] == pytest.approx(

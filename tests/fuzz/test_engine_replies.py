@@ -13,11 +13,10 @@ from hypothesis import strategies as st
 from scheduler.engines.llamacpp.text import TextStream
 from scheduler.engines.ollama import details
 from scheduler.engines.ollama.calls import OllamaCall
+from scheduler.engines.ollama.client import OllamaClient
 from scheduler.engines.ollama.inventory import Inventory
-from scheduler.engines.ollama.server import Server
-from scheduler.engines.protocol import Done, Embed, TokenOdds
+from scheduler.engines.work import Done, Embed, Reading, TokenOdds
 from scheduler.errors import HotseatError
-from scheduler.judging.reads import Reading
 from scheduler.memory.sensor import Sensor
 from tests.support.engines import chat, read
 from tests.support.fuzz import altered, damaged, quick, spliced
@@ -59,7 +58,7 @@ def server_that_sends(*pieces):
         for piece in pieces:
             yield piece
 
-    server = Server("http://ollama")
+    server = OllamaClient("http://ollama")
     transport = httpx.MockTransport(lambda request: httpx.Response(200, content=body()))
     server._http = httpx.AsyncClient(base_url=server.url, transport=transport)
     return server

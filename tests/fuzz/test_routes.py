@@ -9,10 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic.json_schema import models_json_schema
 
-from scheduler.api import chat_request, jobs, ollama, ollama_models
+from scheduler.api.admin import jobs
 from scheduler.api.app import MODULES
-from scheduler.daemon.requests import Judgment
-from scheduler.judging.lessons import Taught
+from scheduler.api.ollama.models import ShowRequest
+from scheduler.api.ollama.request import EmbedRequest, GenerateRequest, OllamaChatRequest
+from scheduler.api.openai.request import OpenAIChatRequest
+from scheduler.daemon.judgments.request import JudgmentRequest
+from scheduler.judging.lessons import Lesson
 from tests.support.daemons import chat, fake, http, noul
 from tests.support.fuzz import LESSON, altered, quick
 
@@ -32,14 +35,14 @@ OLLAMA = {"model": "gen", "keep_alive": "5m", "options": {"seed": 1, "stop": ["x
 CHAT = chat(model="gen", seed=1, stop="x", logit_bias={"1": 1}, stream=False, hotseat=TIMING)
 # With a request that works, to be altered: most generated ones are refused at the door.
 BODIES = {
-    "/v1/systemone": (Judgment, JUDGMENT),
-    "/v1/chat/completions": (chat_request.ChatRequest, CHAT),
-    "/api/generate": (ollama.GenerateRequest, OLLAMA | {"prompt": "Hi.", "system": "Be brief."}),
-    "/api/chat": (ollama.ChatRequest, OLLAMA | chat(think=False)),
-    "/api/embed": (ollama.EmbedRequest, {"model": "gen", "input": ["Hi."], "dimensions": 1}),
-    "/api/show": (ollama_models.ShowRequest, {"model": "gen", "verbose": False}),
+    "/v1/systemone": (JudgmentRequest, JUDGMENT),
+    "/v1/chat/completions": (OpenAIChatRequest, CHAT),
+    "/api/generate": (GenerateRequest, OLLAMA | {"prompt": "Hi.", "system": "Be brief."}),
+    "/api/chat": (OllamaChatRequest, OLLAMA | chat(think=False)),
+    "/api/embed": (EmbedRequest, {"model": "gen", "input": ["Hi."], "dimensions": 1}),
+    "/api/show": (ShowRequest, {"model": "gen", "verbose": False}),
     "/hotseat/jobs": (jobs.Batch, {"requests": [JUDGMENT], "offset": 0}),
-    "/hotseat/lessons": (Taught, LESSON),
+    "/hotseat/lessons": (Lesson, LESSON),
 }
 
 

@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 
 from scheduler.api.http import dump
 from scheduler.core.tasks import Priority, Task
-from scheduler.daemon import profile
-from scheduler.daemon.jobstore import JobState, JobStore, Selection, Submission
-from scheduler.daemon.lessons import Lessons
+from scheduler.daemon.storage import profile
+from scheduler.daemon.storage.jobstore import JobState, JobStore, Selection, Submission
+from scheduler.daemon.storage.lessons import LessonStore
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.linux import LinuxReader
 from scheduler.memory.macos import MacReader
 from scheduler.memory.sensor import SENSOR_ERRORS, Sensor
-from scheduler.simulation.profile import load_profile
+from scheduler.simulation.costs import load_profile
 from tests.support.fuzz import LESSON, altered, damaged, quick
 from tests.support.m1 import M1
 
@@ -66,7 +66,7 @@ def versions(document):
 def test_lessons(module_folder, data):
     (module_folder / "lessons").mkdir(exist_ok=True)
     (module_folder / "lessons/spam.json").write_bytes(data)
-    lessons = Lessons(module_folder)
+    lessons = LessonStore(module_folder)
     assert len(lessons.by_name) + len(lessons.unreadable) == 1
     for taught in lessons.by_name.values():
         assert math.isclose(sum(taught.generator.calibration.apply([1e-9, 1 - 1e-9])), 1)

@@ -13,15 +13,15 @@ from scheduler.errors import Fault, HotseatError
 from scheduler.evaluation import dataset
 from scheduler.evaluation.labels import Labels
 from scheduler.judging import templates
-from scheduler.judging.questions import Choice, Noul, Score
+from scheduler.judging.questions import ChoiceQuestion, ScoreQuestion, YesNoQuestion
 from scheduler.rows import read_rows
 from scheduler.settings import load_settings
 from tests.support.fuzz import altered, damaged, quick, spliced, values
 
 QUESTIONS = [
-    Noul(instructions="?"),
-    Choice(criteria={"a": None, "1": None}),
-    Score(criteria=["low", {"a": 1}, "2"]),
+    YesNoQuestion(instructions="?"),
+    ChoiceQuestion(criteria={"a": None, "1": None}),
+    ScoreQuestion(criteria=["low", {"a": 1}, "2"]),
 ]
 TABLES = spliced("state", "label", "State", *',\t;|"\n\r {}[]:', '""', "\ufeff", "\x85", "1", "yes")
 ROW = {"state": "A post.", "label": {"probabilities": [0.5, 0.5]}, "id": 1, "group": "g"}
@@ -130,7 +130,7 @@ def test_templates(source, content):
     except ValueError:
         return
     fields = {"instructions": "?", "options": [{"text": "a"}]}
-    state = templates.State(content)
+    state = templates.JudgedState(content)
     segments = outcome(Fault.INVALID_REQUEST, templates.render, source, state, fields)
     for segment in segments or ():
         assert segment.text.encode() and not (segment.frame and "A post." in segment.text)
@@ -139,5 +139,5 @@ def test_templates(source, content):
 @pytest.mark.parametrize("change", ["replace('0', '7')", "reverse"])
 def test_a_template_that_alters_printed_text_is_refused(change):
     source = f"{{% filter {change} %}}{{{{ state }}}}{{% endfilter %}}"
-    state = templates.State("A post.")
+    state = templates.JudgedState("A post.")
     assert outcome(Fault.INVALID_REQUEST, templates.render, source, state, {}) is None

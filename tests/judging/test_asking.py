@@ -2,18 +2,18 @@ import math
 
 import pytest
 
+from scheduler.engines.work import Reading
 from scheduler.errors import Fault
-from scheduler.judging.answers import Answer
+from scheduler.judging.answers import ModelAnswer
 from scheduler.judging.asking import ask
-from scheduler.judging.questions import Choice, Noul, Score
-from scheduler.judging.reads import Reading
+from scheduler.judging.questions import ChoiceQuestion, ScoreQuestion, YesNoQuestion
 from scheduler.judging.ready_formats import FORMATS
-from scheduler.judging.templates import State
+from scheduler.judging.templates import JudgedState
 from tests.support.daemons import failure
 
 
 def answer_with(question, respond, format="chat", most_labels=255):
-    asking, asked = ask(State("text"), question, FORMATS[format], most_labels), []
+    asking, asked = ask(JudgedState("text"), question, FORMATS[format], most_labels), []
     reads = next(asking)
     try:
         while True:
@@ -28,35 +28,35 @@ def reading(*probabilities):
 
 
 def choice(count):
-    return Choice(criteria={f"option{n:03}": None for n in range(count)})
+    return ChoiceQuestion(criteria={f"option{n:03}": None for n in range(count)})
 
 
 def test_probabilities_are_renormalised_over_the_labels_and_the_mass_is_kept():
-    answer, _ = answer_with(Noul(instructions="?"), lambda _: reading(0.3, 0.1))
+    answer, _ = answer_with(YesNoQuestion(instructions="?"), lambda _: reading(0.3, 0.1))
     assert answer.probabilities == pytest.approx((0.75, 0.25))
     assert answer.label_mass == pytest.approx(0.4)
 
 
 @pytest.mark.parametrize("nothing", [reading(0, 0), Reading((math.nan, -1))])
 def test_no_label_at_all_is_an_error(nothing):
-    error = failure(answer_with, Noul(instructions="?"), lambda _: nothing)
+    error = failure(answer_with, YesNoQuestion(instructions="?"), lambda _: nothing)
     assert error.fault is Fault.UNTRUSTED_READ
 
 
 def test_confidence_and_score_by_known_values():
-    assert Answer(choice(4), (0.7, 0.1, 0.1, 0.1), 1).confidence == pytest.approx(0.6)
-    assert Answer(choice(1), (1.0,), 1).confidence == 1
-    score = Answer(Score(criteria=["a", "b", "c"]), (0.1, 0.2, 0.7), 1)
+    assert ModelAnswer(choice(4), (0.7, 0.1, 0.1, 0.1), 1).confidence == pytest.approx(0.6)
+    assert ModelAnswer(choice(1), (1.0,), 1).confidence == 1
+    score = ModelAnswer(ScoreQuestion(criteria=["a", "b", "c"]), (0.1, 0.2, 0.7), 1)
     assert score.score == pytest.approx(1.6)
     assert score.confidence == pytest.approx(1 - 0.4 / (2 / 3))
     assert (score.tested(None), score.tested(1)) == pytest.approx((0.7, 0.9))
 
 
 def test_closeness_is_in_log_odds_from_the_threshold_or_the_runner_up():
-    low = Answer(Noul(instructions="?"), (0.02, 0.98), 1)
+    low = ModelAnswer(YesNoQuestion(instructions="?"), (0.02, 0.98), 1)
     assert low.margin_log_odds(None, 0.5, None) == pytest.approx(math.log(49))
     assert low.margin_log_odds(0.01, 0.5, None) == pytest.approx(math.log(99 / 49))
-    tied = Answer(choice(3), (0.2, 0.5, 0.3), 1)
+    tied = ModelAnswer(choice(3), (0.2, 0.5, 0.3), 1)
     assert tied.margin_log_odds(None, 0.5, None) == pytest.approx(math.log(5 / 3))
 
 
@@ -83,8 +83,8 @@ def test_a_knockouts_weights_by_known_values():
 
 
 def test_jevk5s_prompt_matches_to_the_byte_and_its_temperature_applies():
-    question = Noul(instructions='Is "café" here?')
-    read = FORMATS["jevk5"].read(State({"post": "é"}), question, question.options())
+    question = YesNoQuestion(instructions='Is "café" here?')
+    read = FORMATS["jevk5"].read(JudgedState({"post": "é"}), question, question.options())
     assert "".join(read.prompt.texts()) == (
         "<|im_start|>system\nApply the supplied criterion to the supplied evidence. Choose exactly "
         "one listed option. Respond with only its uppercase letter, with no explanation or "
@@ -99,8 +99,8 @@ def test_jevk5s_prompt_matches_to_the_byte_and_its_temperature_applies():
 
 @pytest.mark.parametrize("format", [FORMATS["chat"], FORMATS["jevk5"]])
 def test_a_callers_text_is_never_frame_and_the_state_comes_before_the_question(format):
-    question = Choice(instructions="ASKED", criteria={"LABEL": "ABOUT", "other": None})
-    [message] = format.read(State("STATE"), question, question.options()).prompt.messages
+    question = ChoiceQuestion(instructions="ASKED", criteria={"LABEL": "ABOUT", "other": None})
+    [message] = format.read(JudgedState("STATE"), question, question.options()).prompt.messages
     frames = "".join(segment.text for segment in message.segments if segment.frame)
     assert not any(word in frames for word in ("ASKED", "LABEL", "ABOUT", "STATE"))
     boundary = [segment.recurs for segment in message.segments].index(True) + 1

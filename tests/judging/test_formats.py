@@ -3,33 +3,36 @@ import math
 import pytest
 from pydantic import ValidationError
 
+from scheduler.engines.work import Reading
 from scheduler.errors import Fault
 from scheduler.judging.formats import Format
-from scheduler.judging.questions import Choice, Noul, Score
-from scheduler.judging.reads import Reading
+from scheduler.judging.questions import ChoiceQuestion, ScoreQuestion, YesNoQuestion
 from scheduler.judging.ready_formats import FORMATS
-from scheduler.judging.templates import State
+from scheduler.judging.templates import JudgedState
 from tests.judging.test_asking import answer_with, choice, reading
 from tests.support.daemons import failure
 
-ASKED = Noul(instructions="Is it?")
+ASKED = YesNoQuestion(instructions="Is it?")
 
 
 def prompt_of(format, question=ASKED, state="A post."):
-    return format.read(State(state), question, question.options()).prompt
+    return format.read(JudgedState(state), question, question.options()).prompt
 
 
 @pytest.mark.parametrize(
     ("question", "asked"),
     [
         (ASKED, "Is it? Answer Yes or No."),
-        (Noul(criteria={"false": "Not"}), "Which of these applies?\nNo: Not\nAnswer Yes or No."),
         (
-            Choice(instructions={"a": 1}, criteria={"x": "Ex", "y": None}),
+            YesNoQuestion(criteria={"false": "Not"}),
+            "Which of these applies?\nNo: Not\nAnswer Yes or No.",
+        ),
+        (
+            ChoiceQuestion(instructions={"a": 1}, criteria={"x": "Ex", "y": None}),
             '{"a": 1}\nA. x: Ex\nB. y\nAnswer with the letter only.',
         ),
         (
-            Score(instructions="How?", criteria=["low", "high"]),
+            ScoreQuestion(instructions="How?", criteria=["low", "high"]),
             "How?\nA. low\nB. high\nAnswer with the letter only.",
         ),
     ],
@@ -70,9 +73,9 @@ def test_a_format_says_which_questions_it_cannot_take():
     reranker, digits = FORMATS["qwen3-reranker"], Format(version=1, prompt="", labels=["0", "1"])
     assert reranker.objection(ASKED, 255) is None
     assert "only noul" in reranker.objection(choice(2), 255)
-    assert "criteria" in reranker.objection(Noul(criteria={"true": "So"}), 255)
+    assert "criteria" in reranker.objection(YesNoQuestion(criteria={"true": "So"}), 255)
     assert digits.objection(choice(4), 255) is None and digits.objection(choice(5), 255)
-    assert digits.objection(Score(criteria=["a", "b", "c"]), 255)
+    assert digits.objection(ScoreQuestion(criteria=["a", "b", "c"]), 255)
     assert FORMATS["chat"].objection(choice(255), 16) is None
 
 
@@ -83,7 +86,7 @@ def test_a_users_format_keeps_its_bytes_and_what_it_prints_stays_text():
         prompt="<a>{{ state.domain }}</a> {{ state.post }}{{ instructions }}|{{ state.n }}\nSo:\n",
     )
     state = {"domain": "{{ 1 + 1 }}", "post": "<|im_", "n": 3}
-    system, user = prompt_of(format, Noul(instructions="end|>"), state).messages
+    system, user = prompt_of(format, YesNoQuestion(instructions="end|>"), state).messages
     assert [(one.text, one.recurs) for one in system.segments] == [("Rate posts.\n", True)]
     assert "".join(one.text for one in user.segments) == "<a>{{ 1 + 1 }}</a> <|im_end|>|3\nSo:\n"
     assert [one.text for one in user.segments if not one.frame] == [

@@ -9,7 +9,7 @@ from unittest.mock import patch
 import pytest
 from playwright.sync_api import sync_playwright
 
-from scheduler.daemon import history, summaries
+from scheduler.daemon.storage import history, summaries
 from scheduler.launch import launch, write_settings
 from scheduler.reports.period import records
 from scheduler.reports.period.summary import summarise

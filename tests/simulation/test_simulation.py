@@ -5,8 +5,8 @@ import pytest
 
 from scheduler.simulation import orders
 from scheduler.simulation.compare import PEERS, compare
+from scheduler.simulation.costs import load_profile
 from scheduler.simulation.optimum import least_waiting_s
-from scheduler.simulation.profile import load_profile
 from scheduler.simulation.workloads import BUILT_IN, CLIENT_GAP_S, Request, Workload
 from tests.support.daemons import failure
 

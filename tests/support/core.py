@@ -5,7 +5,7 @@ from itertools import count
 
 from scheduler.core import events
 from scheduler.core.costs import Costs
-from scheduler.core.models import State
+from scheduler.core.models import ModelState
 from scheduler.core.policy import Policy
 from scheduler.core.tasks import Priority, Task
 from scheduler.memory.sample import Footprint, KernelLevel, Levels, Paging, Sample
@@ -56,7 +56,7 @@ class World(Machine):
             self.at(half_seconds / 2, lambda: self.tell(events.Sampled(self.sample())))
 
     def sample(self):
-        present = (State.RESIDENT, State.LOADING)
+        present = (ModelState.RESIDENT, ModelState.LOADING)
         held = {
             name: Footprint(0, int(self.held_gib[name] * GIB), "test")
             for name, model in self.seat.models.items()

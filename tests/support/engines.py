@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from itertools import count
 
 from scheduler.core.tasks import Usage
-from scheduler.engines.fleet import Fleet
-from scheduler.engines.protocol import Call, Done, Generate, Sampling, Step
-from scheduler.judging.prompt import Message, Prompt, Segment
-from scheduler.judging.questions import Noul
+from scheduler.engines.table import Fleet
+from scheduler.engines.work import Call, Done, Generate, Message, Prompt, Sampling, Segment, Step
+from scheduler.judging.questions import YesNoQuestion
 from scheduler.judging.ready_formats import FORMATS
-from scheduler.judging.templates import State
+from scheduler.judging.templates import JudgedState
 from scheduler.memory.sensor import Sensor
 from scheduler.settings import Settings
 
@@ -19,8 +18,8 @@ ids = count(1)
 
 
 def read(state, instructions="Is this about a bridge?"):
-    question = Noul(instructions=instructions)
-    return FORMATS["chat"].read(State(state), question, question.options())
+    question = YesNoQuestion(instructions=instructions)
+    return FORMATS["chat"].read(JudgedState(state), question, question.options())
 
 
 def chat(user, system=None, max_tokens=8, **sampling):

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from scheduler.api.server import serve
-from scheduler.engines.fleet import Fleet
+from scheduler.engines.table import Fleet
 from scheduler.memory.sample import KernelLevel, Levels, Paging
 from scheduler.memory.sensor import Sensor, system_reader
 from scheduler.settings import load_settings

@@ -15,12 +15,11 @@ import time
 from pathlib import Path
 
 from scheduler.core.tasks import Usage
+from scheduler.engines.child.channel import Channel
 from scheduler.engines.llamacpp import messages
-from scheduler.engines.llamacpp.channel import Channel
 from scheduler.engines.llamacpp.messages import NO_CALL
-from scheduler.engines.protocol import Call, Done, Step, Suspended
+from scheduler.engines.work import Call, Done, Read, Reading, Step, Suspended
 from scheduler.errors import Fault, HotseatError
-from scheduler.judging.reads import Read, Reading
 from scheduler.units import MIB
 
 RUNTIME_BYTES = 20 * MIB
@@ -91,14 +90,14 @@ def serve(channel, model):
         match channel.receive(0 if active else None):
             case Call() as call:
                 active = call.id, model.steps(call)
-            case messages.Pause(call_id) if active and active[0] == call_id:
+            case messages.PauseCall(call_id) if active and active[0] == call_id:
                 paused[call_id], active = active, None
                 channel.send(call_id, Suspended())
-            case messages.Resume(call_id):
+            case messages.ResumeCall(call_id):
                 active = paused.pop(call_id)
-            case messages.Stop(call_id) if paused.pop(call_id, None):
+            case messages.StopCall(call_id) if paused.pop(call_id, None):
                 channel.send(call_id, cancelled)
-            case messages.Stop(call_id) if active and active[0] == call_id:
+            case messages.StopCall(call_id) if active and active[0] == call_id:
                 active = None
                 channel.send(call_id, cancelled)
             case None:

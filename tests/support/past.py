@@ -17,8 +17,8 @@ from scheduler.core.actions import Reason, Why
 from scheduler.core.costs import Costs
 from scheduler.core.pressure import Stage
 from scheduler.core.tasks import Priority, Task, Usage
-from scheduler.daemon import history
 from scheduler.daemon.jobs import new_job_id
+from scheduler.daemon.storage import history
 from scheduler.memory.sample import Footprint, Levels, Paging, Sample
 from scheduler.units import GIB, MIB
 

@@ -10,19 +10,19 @@ from typing import Literal
 import xxhash
 from pydantic import TypeAdapter
 
+from scheduler.engines.child.worker import Workers
 from scheduler.engines.llamacpp import messages
-from scheduler.engines.llamacpp.process import Workers
 from scheduler.errors import Fault, HotseatError
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class StoredHeader:
     version: Literal[1]
     stamps: tuple[tuple[int, ...], ...]
     inspected: messages.Inspected
 
 
-RECORD = TypeAdapter(Record)
+STORED_HEADER = TypeAdapter(StoredHeader)
 
 
 def stamp(path: Path) -> tuple[int, ...]:
@@ -43,7 +43,7 @@ class Inspection:
 
     async def result(self) -> messages.Inspected:
         with suppress(OSError, ValueError):
-            record = RECORD.validate_json(self._record.read_bytes())
+            record = STORED_HEADER.validate_json(self._record.read_bytes())
             if record.stamps == _stamps(record.inspected.path):
                 return record.inspected
         try:
@@ -54,7 +54,9 @@ class Inspection:
                 raise
             found = await self._ask()
         with suppress(OSError, ValueError):
-            self._record.write_bytes(RECORD.dump_json(Record(1, _stamps(found.path), found)))
+            self._record.write_bytes(
+                STORED_HEADER.dump_json(StoredHeader(1, _stamps(found.path), found))
+            )
         return found
 
     async def _ask(self) -> messages.Inspected:

@@ -6,8 +6,8 @@ from array import array
 from dataclasses import dataclass
 from pathlib import Path
 
-from scheduler.engines.llamacpp.snapshots import SnapshotFolder
-from scheduler.engines.protocol import Call, CallEvent
+from scheduler.engines.prefixes.snapshots import SnapshotFolder
+from scheduler.engines.work import Call, CallEvent
 from scheduler.errors import HotseatError
 
 LENGTH = struct.Struct("!I")
@@ -47,7 +47,7 @@ class Inspected:
 
 
 @dataclass(frozen=True, slots=True)
-class Open:
+class OpenModel:
     path: Path
     identity: str
     context: int
@@ -63,21 +63,21 @@ class Opened:
 
 
 @dataclass(frozen=True, slots=True)
-class Pause:
+class PauseCall:
     call_id: int
 
 
 @dataclass(frozen=True, slots=True)
-class Resume:
+class ResumeCall:
     call_id: int
 
 
 @dataclass(frozen=True, slots=True)
-class Stop:
+class StopCall:
     call_id: int
 
 
-Command = Inspect | Open | Call | Pause | Resume | Stop
+Command = Inspect | OpenModel | Call | PauseCall | ResumeCall | StopCall
 Report = Downloading | Inspected | Opened | Seen | CallEvent | HotseatError
 
 RECENT_PROMPTS = 32

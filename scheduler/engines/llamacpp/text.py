@@ -3,7 +3,7 @@
 import codecs
 from collections import deque
 
-from scheduler.engines.protocol import TokenOdds
+from scheduler.engines.work import TokenOdds
 
 
 class TextStream:

@@ -6,12 +6,12 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from dataclasses import replace
 
+from scheduler.aliases import Json
 from scheduler.core.tasks import Usage
 from scheduler.engines.ollama import wire
-from scheduler.engines.ollama.server import Json, Server
-from scheduler.engines.protocol import CallEvent, Done, Embed, Generate, Step, Vectors
+from scheduler.engines.ollama.client import OllamaClient
+from scheduler.engines.work import CallEvent, Done, Embed, Generate, Read, Step, Vectors
 from scheduler.errors import Fault, HotseatError
-from scheduler.judging.reads import Read
 
 # Ollama says nothing during a prefill. Until one this slow would have ended, that is no stall.
 SLOWEST_TOKENS_PER_S = 10
@@ -20,9 +20,9 @@ NANOSECOND = 1e-9
 
 
 class OllamaCall:
-    def __init__(self, server: Server, work: Read | Generate | Embed) -> None:
+    def __init__(self, client: OllamaClient, work: Read | Generate | Embed) -> None:
         self.stopped = False
-        self._server = server
+        self._client = client
         self._work = work
         self._chunks: asyncio.Queue[Json | HotseatError] = asyncio.Queue()
         self._pump: asyncio.Task[None] | None = None
@@ -31,7 +31,7 @@ class OllamaCall:
         self, path: str, body: Json, tokens: int, reused_share: float
     ) -> AsyncIterator[CallEvent]:
         """A stop waits for the next chunk: Ollama ends a prefill whether or not anyone listens."""
-        self._pump = asyncio.create_task(self._fill(self._server.stream(path, body)))
+        self._pump = asyncio.create_task(self._fill(self._client.stream(path, body)))
         quiet_until_s, usage = time.monotonic() + tokens / SLOWEST_TOKENS_PER_S, Usage()
         try:
             while True:
@@ -66,7 +66,7 @@ class OllamaCall:
             async with aclosing(chunks):
                 async for chunk in chunks:
                     self._chunks.put_nowait(chunk)
-            raise self._server.away("its reply was cut off")  # unread, after a whole reply
+            raise self._client.away("its reply was cut off")  # unread, after a whole reply
         except HotseatError as error:
             self._chunks.put_nowait(error)
 

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Collection
 
-from scheduler.engines.ollama.server import Server
+from scheduler.engines.ollama.client import OllamaClient
 
 CANDIDATE = re.compile(r"[<\[][^\s<>\[\]]{1,60}[>\]]")
 BREAK = "\u200b"  # a space of no width
@@ -25,21 +25,23 @@ def defused(text: str, control: Collection[str]) -> str:
     return CANDIDATE.sub(split, text)
 
 
-async def control_tokens(server: Server, model: str) -> frozenset[str]:
+async def control_tokens(client: OllamaClient, model: str) -> frozenset[str]:
     child = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-m", __name__, server.url, model),
+        *(sys.executable, "-P", "-m", __name__, client.url, model),
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.DEVNULL,
         close_fds=False,
     )
     output, _ = await child.communicate()
     if child.returncode:
-        raise server.away(f"it did not give the vocabulary of {model}")
+        raise client.away(f"it did not give the vocabulary of {model}")
     return frozenset(json.loads(output))
 
 
 async def _main(url: str, model: str) -> None:
-    shown = await Server(url).ask("/api/show", {"model": model, "verbose": True}, timeout_s=60)
+    shown = await OllamaClient(url).ask(
+        "/api/show", {"model": model, "verbose": True}, timeout_s=60
+    )
     facts = shown.get("model_info") or {}
     texts, kinds = (facts.get(f"tokenizer.ggml.{key}") or () for key in ("tokens", "token_type"))
     control = [

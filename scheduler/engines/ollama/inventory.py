@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 import httpx
 import psutil
 
+from scheduler.aliases import Json
+from scheduler.engines.ollama.client import OllamaClient
 from scheduler.engines.ollama.details import weights_path
-from scheduler.engines.ollama.server import Json, Server
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
 from scheduler.memory.sensor import Sensor
@@ -27,17 +28,17 @@ OLDEST_VERSION = (0, 12, 11)
 
 
 @dataclass(frozen=True, slots=True)
-class Loaded:
+class LoadedModel:
     listing: Json  # its entry in /api/ps
     runner: psutil.Process | None  # None where we cannot see it, as in a container
 
 
 class Inventory:
-    def __init__(self, server: Server, sensor: Sensor) -> None:
-        self.server = server
+    def __init__(self, client: OllamaClient, sensor: Sensor) -> None:
+        self.client = client
         self.version: str | None = None
         self.tags: dict[str, Json] | None = None  # None until Ollama has answered once
-        self.loaded: dict[str, Loaded] = {}
+        self.loaded: dict[str, LoadedModel] = {}
         self.error: HotseatError | None = None
         self._sensor = sensor
         self._tags_at_s = -math.inf
@@ -69,7 +70,7 @@ class Inventory:
                     self.loaded = {}
                 raise
             if self.error:
-                log.info("Ollama %s answers at %s", self.version, self.server.url)
+                log.info("Ollama %s answers at %s", self.version, self.client.url)
             self.error = None
 
     def footprint(self, name: str) -> Footprint | None:
@@ -85,24 +86,24 @@ class Inventory:
 
     async def _refresh(self, tags: bool) -> None:
         if tags:
-            self.version = _accepted(str((await self.server.ask("/api/version")).get("version")))
+            self.version = _accepted(str((await self.client.ask("/api/version")).get("version")))
             self.tags, self._tags_at_s = await self._models("/api/tags"), time.monotonic()
         loaded = {}
         for name, listing in (await self._models("/api/ps")).items():
             known = self.loaded.get(name)
             if known and (known.runner is None or known.runner.is_running()):
-                loaded[name] = Loaded(listing, known.runner)
+                loaded[name] = LoadedModel(listing, known.runner)
             else:
-                loaded[name] = Loaded(listing, await self._runner(name))
+                loaded[name] = LoadedModel(listing, await self._runner(name))
         self.loaded = loaded
 
     async def _models(self, path: str) -> dict[str, Json]:
-        models = (await self.server.ask(path)).get("models") or []
+        models = (await self.client.ask(path)).get("models") or []
         return {ollama_name(model["name"]): model for model in models}
 
     async def _runner(self, name: str) -> psutil.Process | None:
         with suppress(HotseatError):  # it may have been deleted since it was loaded
-            path = weights_path(await self.server.ask("/api/show", {"model": name}))
+            path = weights_path(await self.client.ask("/api/show", {"model": name}))
             return await asyncio.to_thread(_serving, path) if path else None
         return None
 

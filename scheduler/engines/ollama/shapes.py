@@ -5,6 +5,8 @@ from typing import Annotated, Any, Required
 from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
+from scheduler.aliases import Json
+
 Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 
 
@@ -15,7 +17,7 @@ class Odds(TypedDict, total=False):
     top_logprobs: list["Odds"] | None
 
 
-class Message(TypedDict, total=False):
+class ReplyMessage(TypedDict, total=False):
     content: str
     thinking: str
     tool_calls: list[Any] | None
@@ -32,7 +34,7 @@ class Listing(TypedDict, total=False):
 class Reply(TypedDict, total=False):
     done: bool
     response: str
-    message: Message
+    message: ReplyMessage
     logprobs: list[Odds] | None
     embeddings: list[list[float]]
     prompt_eval_count: Count
@@ -46,7 +48,7 @@ class Reply(TypedDict, total=False):
     capabilities: list[str] | None
     modelfile: str
     parameters: str
-    model_info: dict[str, Any] | None
+    model_info: Json | None
 
 
 REPLY = TypeAdapter(Reply)

@@ -5,13 +5,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from typing import Any
 
+from scheduler.aliases import Json
 from scheduler.engines.ollama.control_tokens import defused
-from scheduler.engines.protocol import Embed, Generate, TokenOdds
+from scheduler.engines.work import Embed, Generate, Prompt, Read, Reading, TokenOdds
 from scheduler.errors import Fault, HotseatError
-from scheduler.judging.prompt import Prompt
-from scheduler.judging.reads import Read, Reading
 
-Json = dict[str, Any]
 TOP_LOGPROBS = 20  # Ollama's cap
 MOST_BRIEF_TOKENS = 32
 

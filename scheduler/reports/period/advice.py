@@ -3,15 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain, islice
-from typing import Any
 
+from scheduler.aliases import Json
 from scheduler.core.actions import Reason
 from scheduler.errors import Fault
 from scheduler.reports.reasons import WORDS
 from scheduler.settings import Settings
 from scheduler.units import duration, size
-
-Json = dict[str, Any]
 
 MOST_POINTS = 5
 # Guesses at what is worth a reader's attention.

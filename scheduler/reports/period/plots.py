@@ -1,7 +1,6 @@
 """Memory, swap, pressure, the seat and its loads, over one axis of time."""
 
 from datetime import tzinfo
-from typing import Any
 
 import numpy as np
 from matplotlib import dates
@@ -10,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from scheduler.daemon.summaries import LONGEST_SAMPLE_GAP_S
+from scheduler.aliases import Json
+from scheduler.daemon.storage.summaries import LONGEST_SAMPLE_GAP_S
 from scheduler.units import GIB, MIB
 
-Json = dict[str, Any]
 Series = NDArray[np.float64]
 
 DAY_S = 86400  # matplotlib counts time in days

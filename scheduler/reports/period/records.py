@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from scheduler.core.costs import Costs
-from scheduler.daemon import history, summaries
+from scheduler.daemon.storage import history, summaries
 from scheduler.errors import Fault, HotseatError
 
 MOST_SLOTS = 750
@@ -38,7 +38,7 @@ class Change(NamedTuple):
     seconds: float
 
 
-class Level(NamedTuple):
+class MemorySlot(NamedTuple):
     """The worst of each reading in its slot."""
 
     at_s: float
@@ -62,7 +62,7 @@ class Records:
     slot_s: int
     tallies: Mapping[str, list[Tally]]  # by kind
     changes: list[Change]
-    levels: list[Level]
+    levels: list[MemorySlot]
     costs: Mapping[str, Costs]
 
     def of(self, kind: str) -> list[Tally]:
@@ -96,7 +96,7 @@ def read(state_dir: Path, asked_since_s: float, until_s: float) -> Records:
     tallies: dict[str, list[Tally]] = {}
     for tally in map(Tally._make, rows["tallies"]):
         tallies.setdefault(tally.kind, []).append(tally)
-    changes, levels = map(Change._make, rows["changes"]), map(Level._make, rows["levels"])
+    changes, levels = map(Change._make, rows["changes"]), map(MemorySlot._make, rows["levels"])
     return Records(
         asked_since_s, since_s, until_s, slot_s, tallies, list(changes), list(levels), costs
     )

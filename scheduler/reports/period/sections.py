@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from datetime import datetime, tzinfo
 from functools import partial
-from typing import Any
 
+from scheduler.aliases import Json
 from scheduler.reports.page import Block, Paragraph, Points, Section, Table, plot
 from scheduler.reports.period import plots
 from scheduler.reports.reasons import WORDS
 from scheduler.units import duration, size
 
-Json = dict[str, Any]
 TITLE = "hotseat report"
 MOST_LISTED_LOADS = 500
 

@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from scheduler.aliases import Json
 from scheduler.core.tasks import Priority
-from scheduler.daemon import summaries
+from scheduler.daemon.storage import summaries
 from scheduler.reports.period import switches
 from scheduler.reports.period.advice import advice
 from scheduler.reports.period.records import Records, Tally
 from scheduler.reports.period.timeline import timeline
 from scheduler.settings import Settings
 
-Json = dict[str, Any]
 VERSION = 1
 
 
@@ -49,7 +49,7 @@ def summarise(records: Records, settings: Settings) -> Json:
     }
 
 
-def _memory(records: Records, stays: list[switches.Stay]) -> Json | None:
+def _memory(records: Records, stays: list[switches.PastStay]) -> Json | None:
     if not (levels := records.levels):
         return None
     peaks = ("total_bytes", "swap_used_bytes", "swap_in_bytes_per_s", "swap_out_bytes_per_s")
@@ -66,7 +66,7 @@ def _memory(records: Records, stays: list[switches.Stay]) -> Json | None:
     }
 
 
-def _model(records: Records, name: str, loads: list[switches.Load], series: Json) -> Json:
+def _model(records: Records, name: str, loads: list[switches.PastLoad], series: Json) -> Json:
     work = [tally for tally in records.of("finished") if tally.model == name]
     own = [load for load in loads if load.model == name]
     return {

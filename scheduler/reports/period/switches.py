@@ -5,14 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from scheduler.daemon.summaries import LONGEST_SAMPLE_GAP_S
+from scheduler.daemon.storage.summaries import LONGEST_SAMPLE_GAP_S
 from scheduler.reports.period.records import Change, Records
 
 # A load that makes room for itself begins as soon as the unload is over.
 SAME_SWITCH_WITHIN_S = 0.5
 
 
-class Load(NamedTuple):
+class PastLoad(NamedTuple):
     """A load that replaced another model is a switch."""
 
     at_s: float
@@ -25,13 +25,13 @@ class Load(NamedTuple):
     last_left_because: str | None
 
 
-class Stay(NamedTuple):
+class PastStay(NamedTuple):
     model: str
     from_s: float
     until_s: float
 
 
-def loads(changes: list[Change]) -> Iterator[Load]:
+def loads(changes: list[Change]) -> Iterator[PastLoad]:
     left_because: dict[str, str] = {}
     begun: dict[str, tuple[Change, Change | None]] = {}
     gone: Change | None = None
@@ -49,7 +49,7 @@ def loads(changes: list[Change]) -> Iterator[Load]:
             begun[model], gone = (change, gone), None
         elif change.kind == "loaded" and model in begun:
             start, old = begun.pop(model)
-            yield Load(
+            yield PastLoad(
                 start.at_s,
                 model,
                 start.reason,
@@ -61,7 +61,7 @@ def loads(changes: list[Change]) -> Iterator[Load]:
             )
 
 
-def stays(records: Records) -> Iterator[Stay]:
+def stays(records: Records) -> Iterator[PastStay]:
     """No event ends a stay when the daemon stops, so it ends where it was last seen."""
     seen_s: defaultdict[str, list[float]] = defaultdict(list)
     for at_s, model in sorted(
@@ -69,16 +69,16 @@ def stays(records: Records) -> Iterator[Stay]:
     ):
         seen_s[model].append(at_s)
 
-    def cut_short(model: str, from_s: float, before_s: float) -> Iterator[Stay]:
+    def cut_short(model: str, from_s: float, before_s: float) -> Iterator[PastStay]:
         if place := bisect_left(seen_s[model], before_s - before_s % records.slot_s):
-            yield Stay(model, from_s, max(from_s, seen_s[model][place - 1] + records.slot_s))
+            yield PastStay(model, from_s, max(from_s, seen_s[model][place - 1] + records.slot_s))
 
     # A model that was there before the period began has no load in it.
     came_s = {model: max(times_s[0], records.since_s) for model, times_s in seen_s.items()}
     for change in records.changes:
         if (from_s := came_s.pop(change.model, None)) is not None:
             if change.kind in ("unload", "unloaded", "lost"):
-                yield Stay(change.model, min(from_s, change.at_s), change.at_s)
+                yield PastStay(change.model, min(from_s, change.at_s), change.at_s)
             elif change.kind != "loaded":
                 yield from cut_short(change.model, from_s, change.at_s)
         if change.kind in ("loaded", "adopted", "bypassed"):

@@ -1,15 +1,15 @@
 """The period as series over the same slots. A reading is None where no sample fell."""
 
 from collections import defaultdict
-from typing import Any
 
-from scheduler.reports.period.records import Level, Records
-from scheduler.reports.period.switches import Stay
+from scheduler.aliases import Json
+from scheduler.reports.period.records import MemorySlot, Records
+from scheduler.reports.period.switches import PastStay
 
-READINGS = Level._fields[Level._fields.index("stage") :]
+READINGS = MemorySlot._fields[MemorySlot._fields.index("stage") :]
 
 
-def timeline(records: Records, stays: list[Stay]) -> dict[str, Any]:
+def timeline(records: Records, stays: list[PastStay]) -> Json:
     slot_s = records.slot_s
     first = int(records.since_s // slot_s)
     count = max(1, int(records.until_s // slot_s) - first + 1)

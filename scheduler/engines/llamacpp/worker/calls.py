@@ -21,15 +21,14 @@ from scheduler.engines.llamacpp.worker.sampler import Sampler
 from scheduler.engines.llamacpp.worker.sequence import Sequence
 from scheduler.engines.llamacpp.worker.tap import TappedLlama
 from scheduler.engines.llamacpp.worker.thoughts import Thoughts
-from scheduler.engines.protocol import Call, Done, Generate, Step
+from scheduler.engines.work import Call, Done, Generate, Label, Read, Reading, Step
 from scheduler.errors import Fault, HotseatError
-from scheduler.judging.reads import Label, Read, Reading
 
 # Each report wakes the daemon on a core that is computing, so unstreamed tokens share one.
 REPORT_EVERY_S = 0.25
 
 
-class Caller:
+class LanguageModel:
     def __init__(self, llama: Llama, sequence: Sequence) -> None:
         self._tapped: tuple[TappedLlama, Sequence] | None = None
         self._llama = llama

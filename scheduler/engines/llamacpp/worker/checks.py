@@ -17,23 +17,23 @@ PREFIX_TOKENS = 24
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class ReuseCheck:
     restores_match: bool
     splits_freely: bool  # a prefill gives the same bits however it is split into steps of 2 or more
 
 
-def check_once(llama: Llama, record: Path) -> Verdict:
+def check_once(llama: Llama, record: Path) -> ReuseCheck:
     with suppress(OSError, ValueError, TypeError, KeyError):
         stored = json.loads(record.read_bytes())
         if stored["version"] == VERSION:
-            return Verdict(**stored["verdict"])
-    verdict = check(llama)
+            return ReuseCheck(**stored["verdict"])
+    reuse = check(llama)
     with suppress(OSError):
-        record.write_text(json.dumps({"version": VERSION, "verdict": asdict(verdict)}))
-    return verdict
+        record.write_text(json.dumps({"version": VERSION, "verdict": asdict(reuse)}))
+    return reuse
 
 
-def check(llama: Llama) -> Verdict:
+def check(llama: Llama) -> ReuseCheck:
     """The prefix is longer than a sliding window, where restores are known to go wrong."""
     past_window = llama.window_tokens and llama.window_tokens + llama.step_tokens
     length = min(PREFIX_TOKENS + past_window, llama.context_tokens - TAIL_TOKENS)
@@ -57,7 +57,7 @@ def check(llama: Llama) -> Verdict:
     llama.set_state(state)
     split = tail(length + 2, length + 5)
     llama.clear()
-    return Verdict(
+    return ReuseCheck(
         restores_match=bool(np.abs(np.exp(cold) - np.exp(restored)).max() <= LARGEST_RESTORE_SHIFT),
         splits_freely=llama.can_rewind and not ON_GPU and np.array_equal(restored, split),
     )

@@ -10,7 +10,7 @@ from scheduler.core.tasks import Usage
 from scheduler.engines.llamacpp.messages import Report
 from scheduler.engines.llamacpp.worker.prompts import too_long
 from scheduler.engines.llamacpp.worker.weights import Weights, log
-from scheduler.engines.protocol import Call, Done, Embed, Step, Vectors
+from scheduler.engines.work import Call, Done, Embed, Step, Vectors
 
 
 class Embedder:

@@ -25,7 +25,7 @@ FINGERPRINT_PIECE_BYTES = 16 * 1024
 def inspect(command: Inspect, on_progress: Callable[[Downloading], None]) -> Inspected:
     runtime_bytes = _resident_bytes()
     if command.source.startswith("hf:"):
-        from scheduler.engines.llamacpp.worker.download import download
+        from scheduler.engines.download import download
 
         path = download(command.source, on_progress)
     else:

@@ -4,18 +4,18 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from scheduler.engines.child.channel import Channel
 from scheduler.engines.llamacpp import messages
-from scheduler.engines.llamacpp.channel import Channel
 from scheduler.engines.llamacpp.messages import NO_CALL, Report
-from scheduler.engines.llamacpp.worker.calls import Caller
+from scheduler.engines.llamacpp.worker.calls import LanguageModel
 from scheduler.engines.llamacpp.worker.checks import check_once
 from scheduler.engines.llamacpp.worker.embedder import Embedder
 from scheduler.engines.llamacpp.worker.header import inspect
 from scheduler.engines.llamacpp.worker.llama import Llama
-from scheduler.engines.llamacpp.worker.prefixes import Prefixes, Saved
 from scheduler.engines.llamacpp.worker.sequence import Sequence
 from scheduler.engines.llamacpp.worker.weights import DEVICE, Weights
-from scheduler.engines.protocol import Call, Done, Generate, Suspended
+from scheduler.engines.prefixes.choice import Prefixes, Saved
+from scheduler.engines.work import Call, Done, Generate, Suspended
 from scheduler.errors import Fault, HotseatError
 
 IDLE_TIDY_S = 10
@@ -36,7 +36,7 @@ def main() -> None:
             case messages.Inspect() as command:
                 report = inspect(command, lambda progress: channel.send(NO_CALL, progress))
                 channel.send(NO_CALL, report)
-            case messages.Open() as command:
+            case messages.OpenModel() as command:
                 Loop(channel, command).run()
     except HotseatError as error:
         channel.send(NO_CALL, error)
@@ -44,11 +44,11 @@ def main() -> None:
 
 
 class Loop:
-    def __init__(self, channel: Channel, command: messages.Open) -> None:
+    def __init__(self, channel: Channel, command: messages.OpenModel) -> None:
         self._channel = channel
         self._active: Active | None = None
         self._paused: dict[int, tuple[Active, Saved]] = {}
-        self._caller: Caller | Embedder
+        self._caller: LanguageModel | Embedder
         weights = Weights(command.path)
         if weights.embeds:
             self._caller = Embedder(weights, command.context, command.threads)
@@ -57,11 +57,11 @@ class Loop:
         llama = Llama(weights, command.context, command.threads)
         # A GPU can come or go between the reading of a header and a load.
         identity, checking_s = command.identity + DEVICE, time.monotonic()
-        verdict = check_once(llama, command.snapshots.path / f"{identity}.check")
+        reuse = check_once(llama, command.snapshots.path / f"{identity}.check")
         check_s = time.monotonic() - checking_s
         prefixes = Prefixes(identity, command.snapshots, command.recent)
-        self._caller = Caller(llama, Sequence(llama, prefixes, verdict, channel.has_command))
-        channel.send(NO_CALL, messages.Opened(verdict.restores_match, check_s))
+        self._caller = LanguageModel(llama, Sequence(llama, prefixes, reuse, channel.has_command))
+        channel.send(NO_CALL, messages.Opened(reuse.restores_match, check_s))
 
     def run(self) -> None:
         while True:
@@ -80,17 +80,17 @@ class Loop:
         match command:
             case Call():
                 self._active = Active(command, *self._caller.begin(command))
-            case messages.Pause(call_id) if active and active.call.id == call_id:
+            case messages.PauseCall(call_id) if active and active.call.id == call_id:
                 active.pause_wanted = True
-            case messages.Resume(call_id):
+            case messages.ResumeCall(call_id):
                 self._active, saved = self._paused.pop(call_id)
                 assert self._active.sequence
                 self._active.sequence.restore(saved)
-            case messages.Stop(call_id) if active and active.call.id == call_id:
+            case messages.StopCall(call_id) if active and active.call.id == call_id:
                 self._end(call_id, HotseatError(Fault.CANCELLED, "Cancelled."))
                 if active.sequence and not isinstance(active.call.work, Generate):
                     active.sequence.hold(active.call.job)  # its client may well try again
-            case messages.Stop(call_id) if self._paused.pop(call_id, None):
+            case messages.StopCall(call_id) if self._paused.pop(call_id, None):
                 self._channel.send(call_id, HotseatError(Fault.CANCELLED, "Cancelled."))
 
     def _pause(self, active: Active, sequence: Sequence) -> None:

@@ -9,8 +9,8 @@ import numpy as np
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 from scheduler.engines.llamacpp.worker.vocabulary import Vocabulary
+from scheduler.engines.work import Prompt, Segment
 from scheduler.errors import Fault, HotseatError
-from scheduler.judging.prompt import Prompt, Segment
 
 # Marks that ride through the template. Lone surrogates cannot occur in valid Unicode text.
 SPLIT = "\ud800"  # tokenise the two sides apart

@@ -10,7 +10,7 @@ import numpy as np
 
 from scheduler.engines.llamacpp.worker.llama import Llama, Logits, log_softmax
 from scheduler.engines.llamacpp.worker.thoughts import Thoughts
-from scheduler.engines.protocol import Generate, Sampling, TokenOdds
+from scheduler.engines.work import Generate, Sampling, TokenOdds
 from scheduler.errors import Fault, HotseatError
 
 

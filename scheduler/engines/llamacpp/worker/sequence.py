@@ -6,17 +6,12 @@ from collections import abc
 from contextlib import nullcontext
 from itertools import pairwise
 
-from scheduler.engines.llamacpp.snapshots import Snapshot
-from scheduler.engines.llamacpp.worker.checks import Verdict
+from scheduler.engines.llamacpp.worker.checks import ReuseCheck
 from scheduler.engines.llamacpp.worker.llama import LONG_STEP_TOKENS, Llama
-from scheduler.engines.llamacpp.worker.prefixes import (
-    LEAST_GAIN_TOKENS,
-    Prefixes,
-    Saved,
-    is_worth_writing,
-)
 from scheduler.engines.llamacpp.worker.prompts import Tokenized, common_length
-from scheduler.engines.protocol import Call
+from scheduler.engines.prefixes.choice import LEAST_GAIN_TOKENS, Prefixes, Saved, is_worth_writing
+from scheduler.engines.prefixes.snapshots import Snapshot
+from scheduler.engines.work import Call
 
 RESTORE_COSTS_TOKENS = 8
 COMPACT_EVERY_TOKENS = 8  # while generating
@@ -27,21 +22,21 @@ class Sequence:
         self,
         llama: Llama,
         prefixes: Prefixes,
-        verdict: Verdict,
+        check: ReuseCheck,
         interrupted: abc.Callable[[], bool],
     ) -> None:
         self._interrupted = interrupted
         self._llama = llama
         self.prefixes = prefixes
-        self._verdict = verdict
-        self._restores = verdict.restores_match
+        self._check = check
+        self._restores = check.restores_match
         self._tokens: list[int] = []
         self._reusable_tokens = 0  # computed just as a cold run of a longer prompt would have
         self._depth = math.inf  # the layers that all of its tokens have been through
-        self.restores_exactly = verdict.restores_match  # were it saved at this point
+        self.restores_exactly = check.restores_match  # were it saved at this point
 
     def twin(self, llama: Llama) -> "Sequence":
-        return Sequence(llama, self.prefixes.twin(), self._verdict, self._interrupted)
+        return Sequence(llama, self.prefixes.twin(), self._check, self._interrupted)
 
     def prefill(
         self, prompt: Tokenized, call: Call, depth: float = math.inf
@@ -69,8 +64,8 @@ class Sequence:
         if not call.more_follow:
             prefixes.release(call.job)
 
-        ends = {*to_write, *to_hold, len(tokens), *(() if self._verdict.splits_freely else cuts)}
-        long_steps = self._verdict.splits_freely and self._llama.can_abandon
+        ends = {*to_write, *to_hold, len(tokens), *(() if self._check.splits_freely else cuts)}
+        long_steps = self._check.splits_freely and self._llama.can_abandon
         for end in sorted(end for end in ends if end >= start):
             while len(self._tokens) < end:
                 # After one interruption the steps are short, so that many cannot undo its progress.
@@ -121,7 +116,7 @@ class Sequence:
         Where splitting changes the result, cold and warm runs must split at the same places.
         """
         length = len(prompt.tokens)
-        if self._verdict.splits_freely:
+        if self._check.splits_freely:
             return range(length)
         edges = sorted({0, *prompt.boundaries, length})
         step = self._llama.step_tokens
@@ -132,13 +127,13 @@ class Sequence:
         llama, begin = self._llama, len(self._tokens)
         end = min(limit, begin + (LONG_STEP_TOKENS if long else llama.step_tokens))
         # A lone token takes other kernels, which now and then moves a log-probability by 0.4.
-        if self._verdict.splits_freely and end - begin == 1 and begin:
+        if self._check.splits_freely and end - begin == 1 and begin:
             self._cut_back(begin := begin - 1)
         with llama.abandoning_if(self._interrupted) if long else nullcontext():
             if not llama.decode(tokens[begin:end], begin, want_logits=end == len(tokens)):
                 return False
         self._tokens += tokens[begin:end]
-        if end > 1 if self._verdict.splits_freely else end < len(tokens):
+        if end > 1 if self._check.splits_freely else end < len(tokens):
             self._reusable_tokens = end
         self._settle(compact=end < len(tokens))
         return long

@@ -18,9 +18,8 @@ from scheduler.engines.llamacpp.worker.llama import Llama, Logits, log_softmax
 from scheduler.engines.llamacpp.worker.prompts import Tokenized
 from scheduler.engines.llamacpp.worker.sequence import Sequence
 from scheduler.engines.llamacpp.worker.weights import Weights
-from scheduler.engines.protocol import Call
+from scheduler.engines.work import Call, Head, Hidden, Read
 from scheduler.errors import Fault, HotseatError
-from scheduler.judging.reads import Head, Hidden, Read
 
 DEPTH_STEPS = 12
 SMALLEST_CONTEXT = 512

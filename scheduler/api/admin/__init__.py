@@ -1,0 +1,1 @@
+"""hotseat's own routes."""

@@ -1,0 +1,109 @@
+"""Lasting jobs: judgments that outlive a connection and a restart."""
+
+from pydantic import Field
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from scheduler.aliases import Json
+from scheduler.api.http import desk_of, dump, read_json, reply
+from scheduler.core.tasks import Priority
+from scheduler.daemon.jobs import new_job_id
+from scheduler.daemon.judgments.lasting import LastingJobs
+from scheduler.daemon.judgments.request import JudgmentRequest
+from scheduler.daemon.judgments.rules import check, reader
+from scheduler.daemon.storage.jobstore import JobState, Selection, Submission
+from scheduler.errors import Fault, HotseatError
+from scheduler.validation import Strict
+
+PATH = "/hotseat/jobs"
+MOST_PER_POST = 10_000
+MOST_PER_PAGE = 1000
+
+
+class Batch(Strict):
+    requests: list[JudgmentRequest] = Field(min_length=1, max_length=MOST_PER_POST, fail_fast=True)
+    batch: str = Field(default_factory=new_job_id, min_length=1, max_length=200)
+    offset: int = Field(0, ge=0, lt=1 << 40)
+
+
+class Query(Strict):
+    batch: str | None = None
+    state: JobState | None = None
+    after: int = Field(0, ge=0, lt=1 << 62)
+    limit: int = Field(100, ge=0, le=MOST_PER_PAGE)
+
+
+async def submit(request: Request) -> Response:
+    body, _ = await read_json(request)
+    if not (isinstance(body, dict) and "requests" in body):
+        body = {"requests": [body]}
+    batch, desk = Batch.model_validate(body), desk_of(request)
+    for judgment in batch.requests:
+        first = reader(desk, await desk.find(judgment.model), judgment.hotseat.format)
+        check(judgment, first, desk)
+    submissions = [
+        Submission(batch.offset + index, one.hotseat.priority or Priority.BACKGROUND, dump(raw))
+        for index, (one, raw) in enumerate(zip(batch.requests, body["requests"], strict=True))
+    ]
+    job_ids = await _lasting(request).store.add(batch.batch, submissions)
+    _lasting(request).wake()
+    return reply({"batch": batch.batch, "jobs": job_ids}, 202)
+
+
+async def list_jobs(request: Request) -> Response:
+    query, store = Query.model_validate(dict(request.query_params)), _lasting(request).store
+    selection = Selection(batch=query.batch, state=query.state)
+    # Counted first, so that a job which the counts call ended is never listed as waiting.
+    counts = await store.counts(Selection(batch=query.batch))
+    return reply({"jobs": await store.page(selection, query.after, query.limit), "counts": counts})
+
+
+async def get_job(request: Request) -> Response:
+    return reply(await _one(request))
+
+
+async def cancel(request: Request) -> Response:
+    lasting = _lasting(request)
+    cancelled = await lasting.store.end(await _selection(request), JobState.CANCELLED)
+    lasting.abandon(cancelled)
+    return reply({"cancelled": len(cancelled)})
+
+
+async def delete(request: Request) -> Response:
+    lasting = _lasting(request)
+    deleted = await lasting.store.delete(await _selection(request))
+    lasting.abandon(deleted)
+    return reply({"deleted": len(deleted)})
+
+
+def _lasting(request: Request) -> LastingJobs:
+    lasting: LastingJobs = request.app.state.lasting
+    return lasting
+
+
+async def _one(request: Request) -> Json:
+    job_id = request.path_params["id"]
+    if jobs := await _lasting(request).store.page(Selection(job_id), 0, 1):
+        return jobs[0]
+    raise HotseatError(Fault.NOT_FOUND, f"There is no lasting job {job_id!r}.")
+
+
+async def _selection(request: Request) -> Selection:
+    if "id" in request.path_params:
+        return Selection((await _one(request))["id"])
+    query = Query.model_validate(dict(request.query_params))
+    if query.batch is None and query.state is None:
+        raise HotseatError(Fault.INVALID_REQUEST, "Say which jobs, with ?batch= or ?state=.")
+    return Selection(batch=query.batch, state=query.state)
+
+
+ROUTES = [
+    Route(PATH, submit, methods=["POST"]),
+    Route(PATH, list_jobs, methods=["GET"]),
+    Route(PATH, delete, methods=["DELETE"]),
+    Route(f"{PATH}/cancel", cancel, methods=["POST"]),
+    Route(PATH + "/{id}", get_job, methods=["GET"]),
+    Route(PATH + "/{id}", delete, methods=["DELETE"]),
+    Route(PATH + "/{id}/cancel", cancel, methods=["POST"]),
+]

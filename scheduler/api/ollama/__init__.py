@@ -1,0 +1,1 @@
+"""Ollama's API, for a model in any engine."""

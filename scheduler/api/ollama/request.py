@@ -1,0 +1,168 @@
+"""Ollama's requests. What the typed fields cannot carry is listed, for llama.cpp to refuse."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal
+
+import pytimeparse2
+from pydantic import ConfigDict, Field, field_validator
+
+from scheduler.aliases import Json
+from scheduler.api.openai.request import (
+    MOST_MESSAGES,
+    MOST_STOPS,
+    Lenient,
+    StopString,
+    conversation,
+)
+from scheduler.daemon.judgments.request import JobOptions
+from scheduler.engines.protocol import RUNNER_OPTIONS
+from scheduler.engines.work import (
+    Embed,
+    Generate,
+    Message,
+    Prompt,
+    RelayedRequest,
+    Sampling,
+    Segment,
+    Warm,
+    Work,
+)
+
+MOST_TEXTS = 10_000
+LONGEST_DURATION = 40  # the parser's time grows much faster than its text
+ROLES = ("system", "user", "assistant")
+Whole = Annotated[int, Field(ge=-(1 << 31), lt=1 << 31)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Penalty = Annotated[float, Field(ge=-100, le=100)]
+
+
+class OpenFields(Lenient):
+    model_config = ConfigDict(extra="allow")
+    harmless: ClassVar[tuple[str, ...]] = ()
+
+    def unread(self, prefix: str = "") -> Iterator[str]:
+        for name, value in (self.model_extra or {}).items():
+            if name not in self.harmless and value not in ("", [], {}):
+                yield prefix + name
+
+
+class OllamaOptions(OpenFields):
+    """The defaults are Ollama's."""
+
+    harmless = (*RUNNER_OPTIONS, "num_keep")
+
+    temperature: float = Field(0.8, ge=0, le=100)
+    top_p: Share = 0.9
+    top_k: Whole = 40
+    min_p: Share = 0
+    repeat_penalty: float = Field(1, ge=0.01, le=100)
+    frequency_penalty: Penalty = 0
+    presence_penalty: Penalty = 0
+    seed: int = -1
+    num_predict: Whole = -1
+    num_ctx: int = Field(0, ge=0, le=1 << 20)
+    stop: list[StopString] = Field([], max_length=MOST_STOPS, fail_fast=True)
+
+    def sampling(self) -> Sampling:
+        shared = self.model_dump(include=set(Sampling.__slots__) - {"logit_bias"})
+        shared["seed"] = None if self.seed == -1 else self.seed
+        return Sampling(**shared)
+
+
+class OllamaRequest(OpenFields):
+    harmless = ("shift",)
+
+    model: str = Field(min_length=1)
+    options: OllamaOptions = OllamaOptions()
+    keep_alive: float | None = None
+    truncate: bool = False
+    hotseat: JobOptions = JobOptions()
+
+    @field_validator("keep_alive", mode="before")
+    @classmethod
+    def _in_seconds(cls, value: Any) -> Any:
+        if isinstance(value, str) and (
+            len(value) > LONGEST_DURATION or (value := pytimeparse2.parse(value)) is None
+        ):
+            raise ValueError('must be seconds, or a duration such as "5m"')
+        return value
+
+    def to_work(self, path: str, body: Json) -> Work:
+        raise NotImplementedError
+
+    def _original(self, path: str, body: Json, *unread: str) -> RelayedRequest:
+        own = {name: value for name, value in body.items() if name != "hotseat"}
+        return RelayedRequest(
+            path, own, (*self.unread(), *self.options.unread("options."), *unread)
+        )
+
+
+class EmbedRequest(OllamaRequest):
+    input: list[str] = Field([], max_length=MOST_TEXTS, fail_fast=True)
+    dimensions: Whole = Field(0, ge=0)
+
+    @field_validator("input", mode="before")
+    @classmethod
+    def _as_list(cls, texts: Any) -> Any:
+        return [texts] * bool(texts) if isinstance(texts, str) else texts
+
+    def to_work(self, path: str, body: Json) -> Work:
+        prompt = Prompt(tuple(Message("user", (Segment(text),)) for text in self.input))
+        return Embed(prompt, self.truncate, self.dimensions or None, self._original(path, body))
+
+
+class TextRequest(OllamaRequest):
+    stream: bool = True
+    format: Literal["", "json"] | Json = ""
+    think: bool | str = False
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=20)
+
+    def _generate(self, prompt: Prompt, original: RelayedRequest) -> Generate:
+        return Generate(
+            prompt,
+            self.options.sampling(),
+            self.options.num_predict if self.options.num_predict > 0 else None,
+            tuple(self.options.stop),
+            self.top_logprobs if self.logprobs else None,
+            {"type": "object"} if self.format == "json" else self.format or None,
+            original,
+        )
+
+
+class GenerateRequest(TextRequest):
+    prompt: str = ""
+    system: str = ""
+    raw: bool = False
+
+    def to_work(self, path: str, body: Json) -> Work:
+        if not self.prompt:
+            return Warm()
+        if self.raw:  # its control tokens are meant as such
+            message = Message("user", (Segment(self.prompt, frame=True),))
+            prompt = Prompt((message,), templated=False, think=bool(self.think))
+        else:
+            turns = [("system", self.system)] * bool(self.system) + [("user", self.prompt)]
+            prompt = Prompt(conversation(turns), think=bool(self.think))
+        unread = ["system (with raw)"] * bool(self.raw and self.system)
+        return self._generate(prompt, self._original(path, body, *unread))
+
+
+class OllamaMessage(OpenFields):
+    harmless = ("thinking",)  # templates leave earlier thinking out
+
+    role: str
+    content: str = ""
+
+
+class OllamaChatRequest(TextRequest):
+    messages: list[OllamaMessage] = Field([], max_length=MOST_MESSAGES, fail_fast=True)
+
+    def to_work(self, path: str, body: Json) -> Work:
+        if not self.messages:
+            return Warm()
+        turns = [(turn.role.lower(), turn.content) for turn in self.messages]
+        unread = {name for turn in self.messages for name in turn.unread("messages.")}
+        unread |= {f"the role {role[:50]!r}" for role, _ in turns if role not in ROLES}
+        prompt = Prompt(conversation(turns), think=bool(self.think))
+        return self._generate(prompt, self._original(path, body, *sorted(unread)))

@@ -1,0 +1,153 @@
+"""OpenAI's chat request, as far as hotseat supports it. Any other field is refused by name."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from scheduler.aliases import Json
+from scheduler.daemon.judgments.request import JobOptions
+from scheduler.engines.work import Generate, Message, Prompt, Sampling, Segment
+from scheduler.validation import Strict
+
+MOST_STOPS = 64
+LONGEST_STOP = 1000
+MOST_MESSAGES = 10_000
+
+Count = Annotated[int, Field(ge=1, lt=1 << 31)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+StopString = Annotated[str, Field(min_length=1, max_length=LONGEST_STOP)]
+
+
+def conversation(turns: list[tuple[str, str]]) -> tuple[Message, ...]:
+    """From roles and texts. A system prompt that comes first is likely to come again."""
+    return tuple(
+        Message(role, (Segment(text, recurs=(index, role) == (0, "system")),))
+        for index, (role, text) in enumerate(turns)
+    )
+
+
+class Lenient(Strict):
+    neutral: ClassVar[dict[str, object]] = {}
+    """Unsupported fields, each with the value that asks for nothing."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_what_asks_for_nothing(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {
+            key: value for key, value in values.items() if value not in (None, cls.neutral.get(key))
+        }
+
+
+class TextPart(Strict):
+    type: Literal["text"]
+    text: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_text(cls, part: Any) -> Any:
+        if isinstance(part, dict) and part.get("type") != "text":
+            raise ValueError(f"hotseat does not support content of type {part.get('type')!r}")
+        return part
+
+
+class ChatMessage(Lenient):
+    neutral = {"tool_calls": [], "annotations": []}  # noqa: RUF012
+
+    role: Literal["system", "developer", "user", "assistant"]
+    content: list[TextPart] = Field(fail_fast=True)
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def _as_parts(cls, content: Any) -> Any:
+        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+class JsonSchema(Lenient):
+    name: str = ""
+    description: str = ""
+    strict: bool = True  # a schema is always enforced
+    schema_: Json = Field(alias="schema")
+
+
+class ResponseFormat(Lenient):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+    @model_validator(mode="after")
+    def _has_its_schema(self) -> Self:
+        if (self.type == "json_schema") != (self.json_schema is not None):
+            raise ValueError('`json_schema` and the type "json_schema" go together')
+        return self
+
+    def to_schema(self) -> Json | None:
+        if self.json_schema:
+            return self.json_schema.schema_
+        return {"type": "object"} if self.type == "json_object" else None
+
+
+class StreamOptions(Lenient):
+    neutral = {"include_obfuscation": False}  # noqa: RUF012
+
+    include_usage: bool = False
+
+
+class OpenAIChatRequest(Lenient):
+    neutral = {  # noqa: RUF012
+        "n": 1,
+        "tools": [],
+        "tool_choice": "none",
+        "store": False,
+        "reasoning_effort": "none",
+        "modalities": ["text"],
+    }
+
+    model: str = "auto"
+    messages: list[ChatMessage] = Field(min_length=1, max_length=MOST_MESSAGES, fail_fast=True)
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    max_tokens: Count | None = None
+    max_completion_tokens: Count | None = None
+    temperature: float = Field(1, ge=0, le=2)
+    top_p: float = Field(1, ge=0, le=1)
+    top_k: int = Field(0, ge=0, lt=1 << 31)
+    min_p: float = Field(0, ge=0, le=1)
+    repeat_penalty: float = Field(1, ge=0.01, le=10)
+    frequency_penalty: Penalty = 0
+    presence_penalty: Penalty = 0
+    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field({}, fail_fast=True)
+    seed: int | None = None
+    stop: list[StopString] = Field([], max_length=MOST_STOPS, fail_fast=True)
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=20)
+    response_format: ResponseFormat = ResponseFormat(type="text")
+    user: str = ""  # names the caller, and asks for nothing
+    hotseat: JobOptions = JobOptions()
+
+    @field_validator("stop", mode="before")
+    @classmethod
+    def _as_list(cls, stop: Any) -> Any:
+        return [stop] if isinstance(stop, str) else stop
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.top_logprobs and not self.logprobs:
+            raise ValueError("top_logprobs needs logprobs to be true")
+        if len({self.max_tokens, self.max_completion_tokens} - {None}) > 1:
+            raise ValueError("max_tokens and max_completion_tokens differ; give one")
+        return self
+
+    def to_work(self) -> Generate:
+        turns = [
+            (turn.role.replace("developer", "system"), "".join(part.text for part in turn.content))
+            for turn in self.messages
+        ]
+        return Generate(
+            Prompt(conversation(turns)),
+            Sampling(**{name: getattr(self, name) for name in Sampling.__slots__}),
+            self.max_completion_tokens or self.max_tokens,
+            tuple(self.stop),
+            self.top_logprobs if self.logprobs else None,
+            self.response_format.to_schema(),
+        )

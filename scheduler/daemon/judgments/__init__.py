@@ -1,0 +1,1 @@
+"""Answers judgments: live ones, lasting ones and audits."""

@@ -1,0 +1,58 @@
+"""What a caller asks for, once its wire format has been taken off."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from scheduler.core.tasks import Priority
+from scheduler.judging.questions import Content, Question
+from scheduler.validation import Strict
+
+MOST_QUESTIONS = 1000
+LONGEST_DEADLINE_S = 365 * 24 * 3600
+
+Probability = Annotated[float, Field(ge=0, le=1, strict=True)]
+
+
+class JobOptions(Strict):
+    priority: Priority | None = None
+    deadline_s: float | None = Field(None, gt=0, le=LONGEST_DEADLINE_S)
+
+
+class JudgmentOptions(JobOptions):
+    threshold: Probability | Annotated[dict[str, Probability], Field(fail_fast=True)] | None = None
+    at_least: int | None = Field(None, ge=0)
+    partial: bool = False
+    format: str | None = None
+    lesson: Annotated[str, Field(min_length=1)] | Literal[False] | None = None
+    hidden: bool = False
+
+
+def _refuse_boxes(question: Any) -> Any:
+    if isinstance(question, dict) and question.get("type") == "box":
+        raise ValueError("box questions are about images, and hotseat judges only text")
+    return question
+
+
+AnyQuestion = Annotated[Question, Field(discriminator="type"), BeforeValidator(_refuse_boxes)]
+
+
+class JudgmentRequest(Strict):
+    model: str = "auto"
+    state: Content
+    questions: dict[str, AnyQuestion] = Field(
+        min_length=1, max_length=MOST_QUESTIONS, fail_fast=True
+    )
+    assets: Any = None
+    hotseat: JudgmentOptions = JudgmentOptions()
+
+    @field_validator("assets")
+    @classmethod
+    def _has_no_images(cls, assets: Any) -> None:
+        if assets:
+            raise ValueError("assets are images, and hotseat judges only text")
+
+    @field_validator("hotseat", mode="before")
+    @classmethod
+    def _null_is_absent(cls, options: Any) -> Any:
+        return {} if options is None else options

@@ -1,0 +1,1 @@
+"""Shows and measures the daemon: status, metrics and profiles."""

@@ -1,0 +1,1 @@
+"""What any daemon's process needs: sockets, a log, timers and a watchdog."""

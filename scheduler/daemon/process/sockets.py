@@ -1,0 +1,70 @@
+"""Claims the daemon's socket, port and state folder."""
+
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from scheduler.errors import Fault, HotseatError
+from scheduler.settings import Settings
+from scheduler.validation import loopback
+
+LONGEST_PATH_BYTES = 103  # macOS's limit
+
+
+@contextmanager
+def claim(settings: Settings) -> Iterator[list[socket.socket]]:
+    path = settings.socket
+    check_length(path)
+    os.umask(0o077)
+    with ExitStack() as stack:
+        try:
+            for folder in (settings.state_dir, path.parent):
+                folder.mkdir(parents=True, exist_ok=True)
+            # Binding would silently take over a live socket, so a lock decides who owns it.
+            _lock(stack, path.with_name(f"{path.name}.lock"), f"on {path}")
+            _lock(stack, settings.state_dir / "daemon.lock", f"with {settings.state_dir}")
+            sockets = [stack.enter_context(_bind(path))]
+            stack.callback(path.unlink, missing_ok=True)
+            if settings.listen:
+                host, port = loopback(settings.listen)
+                family = socket.AF_INET6 if ":" in host else socket.AF_INET
+                listener = stack.enter_context(socket.create_server((host, port), family=family))
+                listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+                sockets.append(listener)
+        except OSError as error:
+            raise _refuse(f"Cannot start: {error}") from None
+        yield sockets
+
+
+def check_length(path: Path) -> None:
+    if len(bytes(path)) > LONGEST_PATH_BYTES:
+        raise _refuse(f"The socket's path {path} is over {LONGEST_PATH_BYTES} bytes. Set `socket`.")
+
+
+def _lock(stack: ExitStack, path: Path, where: str) -> None:
+    try:
+        stack.enter_context(FileLock(path, timeout=0, mode=0o600))
+    except Timeout:
+        raise _refuse(f"Another hotseat daemon is already running {where}.") from None
+
+
+def _bind(path: Path) -> socket.socket:
+    if path.exists() and not path.is_socket():
+        raise _refuse(f"{path} exists and is not a socket. Move it, or set `socket`.")
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(1)
+        if probe.connect_ex(str(path)) == 0:
+            raise _refuse(f"Another program is listening on {path}. Set `socket`.")
+    path.unlink(missing_ok=True)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(str(path))
+    path.chmod(0o600)
+    return listener
+
+
+def _refuse(message: str) -> HotseatError:
+    return HotseatError(Fault.CANNOT_START, message)

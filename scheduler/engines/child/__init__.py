@@ -1,0 +1,1 @@
+"""Starts, watches and ends a model's process: for every engine that runs one."""

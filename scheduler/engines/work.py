@@ -1,0 +1,193 @@
+"""What an engine is asked to compute, and what it sends back."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from scheduler.core.tasks import Usage
+
+USUAL_BYTES_PER_TOKEN = 4.0
+Label = tuple[str, ...]  # its spellings
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    text: str
+    frame: bool = False  # ours, so it may hold control tokens; otherwise it stays plain text
+    recurs: bool = False  # other prompts may start with everything up to its end
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: str
+    segments: tuple[Segment, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    messages: tuple[Message, ...]
+    templated: bool = True  # False: the segments are the whole prompt, with no chat template
+    bos: bool = True  # False: no token is put in front, even if the model usually has one
+    think: bool = False
+
+    def texts(self) -> Iterator[str]:
+        return (segment.text for message in self.messages for segment in message.segments)
+
+    def flat(self) -> bytes:
+        """For measuring and comparing."""
+        return "\0".join(self.texts()).encode()
+
+
+def shared_length(first: bytes, second: bytes) -> int:
+    view, lengths = memoryview(second), range(1, min(len(first), len(second)) + 1)
+    return bisect_left(lengths, True, key=lambda length: not first.startswith(view[:length]))
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    """A linear map from one layer's hidden state, scaled to length 1, to the options' scores."""
+
+    layer: int  # counted from 1; the pass stops there
+    layers: int
+    weights: bytes  # little-endian float32, a row for each option
+    offsets: tuple[float, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    prompt: Prompt
+    labels: tuple[Label, ...]
+    head: Head | None = None  # read in place of the labels
+    shows_hidden: bool = False
+
+    @property
+    def depth_share(self) -> float:
+        return min(1, self.head.layer / max(1, self.head.layers)) if self.head else 1
+
+
+@dataclass(frozen=True, slots=True)
+class Hidden:
+    """What a head can be fitted on."""
+
+    layers: int
+    states: Mapping[int, bytes]  # by layer, as a head takes them: little-endian float32
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    log_probabilities: tuple[float, ...]  # of each label, over the whole vocabulary
+    # For each label that the engine could not see: the most that its log-probability can be.
+    bounds: Mapping[int, float] = field(default_factory=dict)
+    hidden: Hidden | None = None
+
+    @property
+    def mass(self) -> float:
+        scores = enumerate(self.log_probabilities)
+        return sum(math.exp(score) for label, score in scores if label not in self.bounds)
+
+
+NO_PROMPT = Prompt(())
+
+
+@dataclass(frozen=True, slots=True)
+class Sampling:
+    temperature: float = 1
+    top_p: float = 1
+    top_k: int = 0
+    min_p: float = 0
+    repeat_penalty: float = 1
+    frequency_penalty: float = 0
+    presence_penalty: float = 0
+    seed: int | None = None
+    logit_bias: Mapping[int, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class RelayedRequest:
+    """A request in Ollama's format, which Ollama gets as it came."""
+
+    path: str
+    body: Mapping[str, Any]
+    unread: tuple[str, ...]  # what it asks for that the typed fields do not carry
+
+
+@dataclass(frozen=True, slots=True)
+class Generate:
+    prompt: Prompt
+    sampling: Sampling = field(default_factory=Sampling)
+    max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    top_logprobs: int | None = None  # None: no log-probabilities at all
+    schema: Mapping[str, Any] | None = None
+    original: RelayedRequest | None = None
+    is_streamed: bool = True  # False: nobody reads its text before the end
+
+
+@dataclass(frozen=True, slots=True)
+class Embed:
+    prompt: Prompt  # a message for each text
+    truncate: bool
+    dimensions: int | None
+    original: RelayedRequest
+
+
+@dataclass(frozen=True, slots=True)
+class Warm:
+    """Asks only that the model be resident. It never reaches an engine."""
+
+    prompt: Prompt = NO_PROMPT
+
+
+Work = Read | Generate | Embed | Warm
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    id: int
+    job: str
+    work: Work
+    more_follow: bool = False  # its job has further reads waiting for this model
+
+
+@dataclass(frozen=True, slots=True)
+class TokenOdds:
+    piece: bytes
+    log_probability: float
+    top: tuple["TokenOdds", ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """A short piece of work is done. The usage is the call's so far."""
+
+    usage: Usage
+    text: str = ""
+    odds: tuple[TokenOdds, ...] = ()
+    thinking: str = ""
+    chunk: Mapping[str, Any] | None = None  # in place of those: Ollama's reply to an Original
+
+
+@dataclass(frozen=True, slots=True)
+class Suspended:
+    """The call has paused, and waits for `resume`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Vectors:
+    embeddings: list[list[float]]
+
+
+FinishReason = Literal["stop", "length"]
+
+
+Outcome = Reading | Vectors | FinishReason
+
+
+@dataclass(frozen=True, slots=True)
+class Done:
+    outcome: Outcome
+
+
+CallEvent = Step | Suspended | Done

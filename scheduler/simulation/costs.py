@@ -1,0 +1,82 @@
+"""A cost profile: what a pair of models costs on one machine."""
+
+import tomllib
+from importlib.resources import files
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from scheduler.core.costs import Costs
+from scheduler.daemon.storage.profile import MachineProfile, Positive
+from scheduler.errors import Fault, HotseatError
+
+
+class ModelCosts(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    load_s: Positive
+    unload_s: float = Field(0, ge=0, le=1e9)
+    prefill_tokens_per_s: Positive
+    decode_tokens_per_s: Positive | None = None
+
+    def costs(self) -> Costs:
+        return Costs(**self.model_dump())
+
+
+class CostProfile(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    version: Literal[1]
+    description: str = ""
+    generator: str
+    judge: str
+    together_slowdown: Positive | None = None
+    models: dict[str, ModelCosts]
+
+    @model_validator(mode="after")
+    def _has_its_pair(self) -> Self:
+        if self.generator == self.judge or not {self.generator, self.judge} <= self.models.keys():
+            raise ValueError("the generator and the judge must be two of the [models] tables")
+        return self
+
+    def switch_s(self, leaving: str, coming: str) -> float:
+        if leaving == coming:
+            return 0
+        return self.models[leaving].unload_s + self.models[coming].load_s
+
+
+def load_profile(name: str) -> CostProfile:
+    """A ready profile by its name, or a file or folder by its path."""
+    folders = (files("scheduler") / "profiles").iterdir()
+    ready = {folder.name: folder for folder in folders if (folder / "costs.toml").is_file()}
+    source = ready.get(name) or Path(name)
+    try:
+        text = (source / "costs.toml" if source.is_dir() else source).read_text("utf-8-sig")
+        if name.endswith(".json"):
+            return _pair(MachineProfile.model_validate_json(text))
+        return CostProfile.model_validate(tomllib.loads(text))
+    except ValidationError as error:
+        reason = "; ".join(
+            f"{'.'.join(map(str, e['loc'])) or 'file'}: {e['msg']}" for e in error.errors()
+        )
+    except (OSError, ValueError) as error:
+        reason = (
+            f"{error}. The ready profiles are {', '.join(ready)}, measured and, after "
+            "`hotseat profile`, profiled"
+        )
+    raise HotseatError(Fault.INVALID_REQUEST, f"Cannot use the profile {name}: {reason}.")
+
+
+def _pair(machine: MachineProfile) -> CostProfile:
+    models = {
+        name: model.model_dump(include=set(ModelCosts.model_fields))
+        for name, model in machine.models.items()
+        if name in (machine.generator, machine.judge)
+    }
+    if len(models) < 2:
+        raise ValueError("it does not measure both a generator and a judge")
+    roles = {"generator": machine.generator, "judge": machine.judge}
+    return CostProfile.model_validate(
+        {"version": 1, "description": "profiled here", "models": models, **roles}
+    )
