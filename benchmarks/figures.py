@@ -17,6 +17,7 @@ from benchmarks.systems import fresh
 from benchmarks.workloads import timed
 from scheduler.core import events
 from scheduler.core.costs import Costs
+from scheduler.core.models import ModelFacts
 from scheduler.core.policy import Policy
 from scheduler.core.seat import Seat
 from scheduler.core.tasks import Priority, Task
@@ -95,7 +96,7 @@ def decisions():
     for waiting in (1_000, 10_000, 100_000):
         seat, rng = Seat(Policy(one_resident=True)), random.Random(0)
         for model in "ABC":
-            seat.handle(events.Described(model, 0, Costs(1, 0.1, 200, 15), 1800), 0)
+            seat.handle(events.Prepared(model, ModelFacts(0, 1800), Costs(1, 0.1, 200, 15)), 0)
 
         def arrival(number, rng=rng):
             priority = rng.choice(list(Priority))
@@ -107,7 +108,7 @@ def decisions():
         seat.handle(events.Loaded("A", 1), 0)
         times_s = []
         for number in range(waiting, waiting + 50):
-            for event in (arrival(number), events.Finished(seat.running.entry.task.id)):
+            for event in (arrival(number), events.Finished(seat.running.task.id)):
                 times_s.append(timed(seat.handle, event, 0.5))
         median_ms, worst_ms = median(times_s) * 1e3, max(times_s) * 1e3
         print(f"{waiting} waiting: median {median_ms:.3f} ms, worst {worst_ms:.3f} ms")

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypedDict, Unpack
 from urllib.parse import urlencode
 
 from scheduler.aliases import Json
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import Fault, HotseatError, invalid
 from scheduler.places import find_socket
 
 __all__ = [
@@ -167,7 +167,7 @@ class Client:
                 if line.startswith(b"data: "):
                     chunk = loads(line.removeprefix(b"data: "))
                     if "error" in chunk:
-                        raise _error(chunk)
+                        raise error_in(chunk)
                     yield chunk
             raise ConnectionError("the text was cut off")
 
@@ -215,7 +215,7 @@ class Client:
                 connection.request(method, target, None if body is None else dumps(body))
                 response = connection.getresponse()
                 if response.status >= 400:
-                    raise _error(load(response))
+                    raise error_in(load(response))
                 yield response
             except (OSError, HTTPException) as error:
                 message = f"The daemon on {self.socket} stopped answering ({error})."
@@ -228,7 +228,7 @@ def _listed(items: Sequence[Any]) -> list[Any]:
     return list(items)
 
 
-def _error(reply: Json) -> HotseatError:
+def error_in(reply: Json) -> HotseatError:
     if "error_type" in reply:  # Ollama's format
         return HotseatError(Fault(reply["error_type"]), reply["error"])
     if "error" in reply:
@@ -238,4 +238,4 @@ def _error(reply: Json) -> HotseatError:
     problems = (
         f"{'.'.join(map(str, item['loc'][1:])) or 'body'}: {item['msg']}" for item in detail
     )
-    return HotseatError(Fault.INVALID_REQUEST, "; ".join(problems))
+    return invalid("; ".join(problems))

@@ -41,3 +41,7 @@ class HotseatError(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+
+def invalid(message: str) -> HotseatError:
+    return HotseatError(Fault.INVALID_REQUEST, message)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from scheduler.aliases import Json
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import Fault, HotseatError, invalid
 from scheduler.units import MIB, size
 
 SEPARATORS = ",\t;|"
@@ -87,7 +87,7 @@ def write_rows(path: Path, rows: Sequence[Json]) -> None:
 
 
 def _bad(path: Path, reason: str) -> HotseatError:
-    return HotseatError(Fault.INVALID_REQUEST, f"Cannot use {path}: {reason}.")
+    return invalid(f"Cannot use {path}: {reason}.")
 
 
 def _json_rows(text: str) -> Iterator[Row]:

@@ -4,10 +4,8 @@ import math
 import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import (
-    ByteSize,
     Field,
     ValidationError,
     ValidationInfo,
@@ -17,79 +15,24 @@ from pydantic import (
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from scheduler import places
-from scheduler.core.policy import WAIT_BOUNDS_S, Policy
-from scheduler.core.routing import AUTO_NAMES
+from scheduler.core.policy import AUTO_NAMES, WAIT_BOUNDS_S, Policy
 from scheduler.core.tasks import Priority
+from scheduler.engines.settings import ModelSettings, ollama_name
+from scheduler.engines.table import ENGINES, EngineSettings
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.formats import Format
 from scheduler.judging.ready_formats import FORMATS
-from scheduler.units import GIB
 from scheduler.validation import AnyCase, Seconds, SettingsTable, Size, loopback, nearest_word
-
-
-class ModelSettings(SettingsTable):
-    engine: Annotated[Literal["llama.cpp", "ollama"], AnyCase] = "llama.cpp"
-    source: str = ""
-    name: str | None = Field(None, min_length=1)
-    context: int = Field(4096, ge=256, le=1 << 20)
-    prompt: Annotated[str, AnyCase] = "chat"
-    instruction: str | None = None
-    idle_unload: Seconds = 30 * 60
-    footprint: Size | None = None
-    threads: int | None = Field(None, ge=1, le=512)
-    options: dict[Literal["num_batch", "num_gpu", "main_gpu", "use_mmap"], int | bool] = Field({})
-
-    @model_validator(mode="after")
-    def _suits_its_engine(self) -> Self:
-        if self.engine == "ollama":
-            if self.source or not self.name:
-                raise ValueError("a model in Ollama needs its `name` there, and takes no `source`")
-        elif not self.source:
-            raise ValueError('`source` is required, unless engine = "ollama"')
-        elif self.options:
-            raise ValueError('`options` are for engine = "ollama"')
-        return self
-
-    @field_validator("source")
-    @classmethod
-    def _names_a_file(cls, source: str) -> str:
-        if source.startswith("hf:") and (
-            source.count("/") < 2 or {"", ".."} & set(source[3:].split("/"))
-        ):
-            raise ValueError("write a Hugging Face source as hf:OWNER/REPOSITORY/FILE.gguf")
-        return source
 
 
 class FormatSettings(SettingsTable, Format):
     pass
 
 
-class OllamaSettings(SettingsTable):
-    url: str = "http://127.0.0.1:11434"
-    wait: Seconds = 180
-
-    @field_validator("url")
-    @classmethod
-    def _is_on_this_machine(cls, url: str) -> str:
-        parts = urlsplit(url if "://" in url else f"http://{url}")
-        if parts.scheme != "http" or parts.path.strip("/"):
-            raise ValueError('must look like "http://127.0.0.1:11434"')
-        address = parts.netloc if parts.port else f"{parts.netloc}:11434"
-        loopback(address)
-        return f"http://{address}"
-
-
 class MemorySettings(SettingsTable):
     residency: Annotated[Literal["auto", "one"], AnyCase] = "auto"
     budget: Size | None = None
     reserve: Size | None = None
-
-
-class SnapshotSettings(SettingsTable):
-    enabled: bool = True
-    size: Size = ByteSize(4 * GIB)
-    writes_per_day: Size = ByteSize(20 * GIB)
-    expire: Seconds = 7 * 24 * 3600
 
 
 class AuditSettings(SettingsTable):
@@ -108,19 +51,17 @@ class LimitSettings(SettingsTable):
     keep_results: Seconds = 30 * 24 * 3600
 
 
-class Settings(BaseSettings, SettingsTable):
-    model_config = SettingsConfigDict(env_prefix="HOTSEAT_", env_nested_delimiter="__")
+class Settings(BaseSettings, EngineSettings):
+    """All of the settings. They do not change while a daemon runs."""
+
+    model_config = SettingsConfigDict(env_prefix="HOTSEAT_", env_nested_delimiter="__", frozen=True)
 
     socket: Path = Field(default_factory=places.default_socket)
-    state_dir: Path = Field(default_factory=places.default_state_dir)
     listen: str | None = None
-    models: dict[str, ModelSettings] = {}
-    formats: dict[Annotated[str, AnyCase], FormatSettings] = {}
-    ollama: OllamaSettings | None = None
+    formats: dict[Annotated[str, AnyCase], FormatSettings] = Field({})
     generator: str | None = None
     judge: str | None = None
     memory: MemorySettings = MemorySettings()
-    snapshots: SnapshotSettings = SnapshotSettings()
     audits: AuditSettings = AuditSettings()
     limits: LimitSettings = LimitSettings()
 
@@ -173,9 +114,7 @@ class Settings(BaseSettings, SettingsTable):
         return self
 
     @model_validator(mode="after")
-    def _knows_its_ollama(self) -> Self:
-        if self.ollama is None and any(model.engine == "ollama" for model in self.models.values()):
-            self.ollama = OllamaSettings()
+    def _is_not_its_own_ollama(self) -> Self:
         upstream = self.ollama and loopback(self.ollama.url.removeprefix("http://"))
         if self.listen and loopback(self.listen) == upstream:
             raise ValueError(
@@ -187,7 +126,8 @@ class Settings(BaseSettings, SettingsTable):
     @model_validator(mode="after")
     def _can_audit(self) -> Self:
         judge = self.models[self.judge] if self.judge and self.judge != self.generator else None
-        if self.audits.enabled and not (self.generator and judge and judge.engine == "llama.cpp"):
+        can_pause = judge and ENGINES[judge.engine].traits.can_pause
+        if self.audits.enabled and not (self.generator and can_pause):
             raise ValueError(
                 "audits need a generator, and a judge in llama.cpp: a call to Ollama cannot be "
                 "interrupted for other work"
@@ -209,18 +149,13 @@ class Settings(BaseSettings, SettingsTable):
         limits = self.limits
         return Policy(
             generator=self.generator,
+            judge=None if self.judge == self.generator else self.judge,
             one_resident=self.memory.residency == "one",
             budget_bytes=self.memory.budget,
             reserve_bytes=self.memory.reserve,
             wait_bounds_s={priority: getattr(limits, f"wait_{priority}") for priority in Priority},
             stall_s=limits.stall,
         )
-
-
-def ollama_name(name: str) -> str:
-    """As Ollama compares names."""
-    name = name.lower().removeprefix("registry.ollama.ai/").removeprefix("library/")
-    return name if ":" in name.rpartition("/")[2] else f"{name}:latest"
 
 
 def load_settings(config: Path | None = None) -> Settings:
@@ -238,12 +173,9 @@ def load_settings(config: Path | None = None) -> Settings:
         raise HotseatError(Fault.BAD_SETTINGS, f"Bad settings in {path}:{listed}") from None
     except ValueError as error:
         raise HotseatError(Fault.BAD_SETTINGS, f"Bad settings in {path}: {error}") from None
-    settings.socket = places.beside(path, settings.socket)
-    settings.state_dir = places.beside(path, settings.state_dir)
-    for model in settings.models.values():
-        if model.source and not model.source.startswith("hf:"):
-            model.source = str(places.beside(path, model.source))
-    return settings
+    paths = {key: places.beside(path, getattr(settings, key)) for key in ("socket", "state_dir")}
+    models = {name: model.beside(path) for name, model in settings.models.items()}
+    return settings.model_copy(update=paths | {"models": models})
 
 
 def _check_variables() -> None:

@@ -77,7 +77,9 @@ def nearest_word(word: str, known: list[str]) -> str:
 
 
 class SettingsTable(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+    """A table of a file that users write. An unknown key is named, with the nearest known one."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
 
     @model_validator(mode="before")
     @classmethod

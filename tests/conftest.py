@@ -1,4 +1,6 @@
+import inspect
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -6,12 +8,30 @@ import pytest
 
 from scheduler.demo import standins
 from tests.support import tiny
+from tests.support.virtual import run_virtually
 
 
 @pytest.fixture(autouse=True, scope="session")
 def _no_settings_from_outside():
     for name in [name for name in os.environ if name.upper().startswith("HOTSEAT_")]:
         del os.environ[name]
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _ctrl_c_reaches_commands():
+    """A shell starts background jobs with SIGINT ignored, and children would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """An `async def` test runs on a virtual clock."""
+    if not inspect.iscoroutinefunction(test := pyfuncitem.obj):
+        return None
+    run_virtually(
+        test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters})
+    )
+    return True
 
 
 def _short_folder():

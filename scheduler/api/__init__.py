@@ -1,1 +1,1 @@
-"""HTTP: a module for each wire format, translating to and from jobs."""
+"""HTTP. Each wire format has a module or a folder, which only translates to and from jobs."""

@@ -1,4 +1,4 @@
-"""The web application: every route, behind one gate."""
+"""The web application: every route, behind one guard."""
 
 import re
 
@@ -10,16 +10,16 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from scheduler.api import faults, systemone
-from scheduler.api.admin import drain, jobs, lessons, metrics, profile, state
+from scheduler.api.admin import control, jobs, lessons, state
 from scheduler.api.ollama import generation, models
 from scheduler.api.openai import chat
 from scheduler.daemon.daemon import Daemon
 from scheduler.daemon.jobs import new_job_id
-from scheduler.daemon.judgments.lasting import LastingJobs
 from scheduler.engines.protocol import UPSTREAM_MARK
 from scheduler.errors import Fault, HotseatError
 
-MODULES = (systemone, chat, generation, models, state, jobs, lessons, metrics, profile, drain)
+MODULES = (systemone, chat, generation, models, state, jobs, lessons, control)
+SOCKET_ONLY = (jobs.PATH, lessons.PATH, control.PROFILE_PATH, control.DRAIN_PATH)
 LOOPBACK = r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 
 
@@ -58,7 +58,7 @@ def _check_port_request(request: Request) -> None:
         raise HotseatError(Fault.FORBIDDEN, "The Host header must name a loopback address.")
     if origin is not None and origin != f"http://{host}":
         raise HotseatError(Fault.FORBIDDEN, "Web pages may not call hotseat (foreign Origin).")
-    if request.scope["path"].startswith((jobs.PATH, lessons.PATH, profile.PATH, drain.PATH)):
+    if request.scope["path"].startswith(SOCKET_ONLY):
         raise HotseatError(
             Fault.FORBIDDEN, "Jobs, lessons, profiles and draining are served only on the socket."
         )
@@ -68,11 +68,11 @@ async def _on_routing_error(request: Request, error: Exception) -> Response:
     return faults.respond_to(request, error)
 
 
-def make_app(daemon: Daemon, lasting: LastingJobs) -> Starlette:
+def make_app(daemon: Daemon) -> Starlette:
     app = Starlette(
         routes=[route for module in MODULES for route in module.ROUTES],
         middleware=[Middleware(RequestGuard)],
         exception_handlers={HTTPException: _on_routing_error},
     )
-    app.state.daemon, app.state.lasting = daemon, lasting
+    app.state.daemon = daemon
     return app

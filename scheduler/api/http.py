@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from scheduler.daemon.intake import Desk
-from scheduler.errors import Fault, HotseatError
+from scheduler.daemon.daemon import Daemon
+from scheduler.errors import Fault, HotseatError, invalid
 from scheduler.units import MIB, size
 
 if sys.version_info >= (3, 14):
@@ -26,9 +26,9 @@ MOST_NESTING = 200  # the JSON parser's own limit
 T = TypeVar("T")
 
 
-def desk_of(request: Request) -> Desk:
-    desk: Desk = request.app.state.daemon.desk
-    return desk
+def daemon_of(request: Request) -> Daemon:
+    daemon: Daemon = request.app.state.daemon
+    return daemon
 
 
 def reply(body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
@@ -55,6 +55,11 @@ async def read_json(request: Request) -> tuple[Any, int]:
         raise HotseatError(Fault.MALFORMED_JSON, f"The body is not JSON: {error}.") from None
 
 
+async def discard_body(request: Request) -> None:
+    async for _ in request.stream():
+        pass
+
+
 async def while_connected(request: Request, work: Awaitable[T]) -> T:
     """Cancels the work if the client hangs up. The body must have been read."""
     working = asyncio.ensure_future(work)
@@ -71,10 +76,10 @@ async def while_connected(request: Request, work: Awaitable[T]) -> T:
 
 async def streamed(request: Request, parts: AsyncGenerator[bytes], media_type: str) -> Response:
     """The status line waits for the first part, so that an early failure gets a real status."""
-    return Stream(await while_connected(request, anext(parts)), parts, media_type)
+    return ClosingStream(await while_connected(request, anext(parts)), parts, media_type)
 
 
-class Stream(StreamingResponse):
+class ClosingStream(StreamingResponse):
     """Closes its source however it ends, which is what drops a departed client's job."""
 
     def __init__(self, first: bytes, rest: AsyncGenerator[bytes], media_type: str) -> None:
@@ -100,7 +105,7 @@ def _decompress(body: bytearray, encoding: str) -> bytes | bytearray:
     try:
         data = zstd.ZstdDecompressor().decompress(body, max_length=MOST_BODY_BYTES + 1)
     except zstd.ZstdError as error:
-        raise HotseatError(Fault.INVALID_REQUEST, f"The body is not zstd: {error}.") from None
+        raise invalid(f"The body is not zstd: {error}.") from None
     _check_size(data)
     return data
 

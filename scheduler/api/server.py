@@ -6,7 +6,6 @@ import resource
 import socket
 import sqlite3
 from collections.abc import Callable
-from functools import partial
 from types import FrameType
 
 import uvicorn
@@ -15,10 +14,8 @@ from scheduler.api import systemone
 from scheduler.api.app import make_app
 from scheduler.daemon.daemon import Daemon
 from scheduler.daemon.intake import SHUTDOWN_GRACE_S
-from scheduler.daemon.judgments.lasting import LastingJobs
 from scheduler.daemon.process import logs, sockets
 from scheduler.daemon.process.watchdog import Watchdog
-from scheduler.engines.table import Fleet
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sensor import Sensor
 from scheduler.settings import Settings
@@ -30,11 +27,12 @@ KEEP_ALIVE_S = 600
 
 
 class HttpServer(uvicorn.Server):
+    """uvicorn, starting and stopping the daemon along with itself."""
+
     def __init__(self, daemon: Daemon) -> None:
         self._daemon, self._watchdog = daemon, Watchdog()
-        self._lasting = LastingJobs(daemon.store, partial(systemone.answer, daemon))
         config = uvicorn.Config(
-            make_app(daemon, self._lasting),
+            make_app(daemon),
             http="httptools",
             ws="none",
             lifespan="off",
@@ -60,9 +58,8 @@ class HttpServer(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._daemon.start()
-        self._lasting.start()
         self._watchdog.ready()
-        settings = self._daemon.desk.settings
+        settings = self._daemon.settings
         log.info(
             "listening on %s", " and ".join(filter(None, [str(settings.socket), settings.listen]))
         )
@@ -71,25 +68,19 @@ class HttpServer(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._watchdog.stopping()
-        await self._lasting.stop()
         await asyncio.gather(super().shutdown(sockets), self._daemon.stop_work())
         await self._daemon.close()
         log.info("stopped")
 
 
-def serve(
-    settings: Settings,
-    make_engines: Callable[[Settings, Sensor], Fleet] = Fleet,
-    make_sensor: Callable[[], Sensor] = Sensor,
-) -> None:
+def serve(settings: Settings, make_sensor: Callable[[], Sensor] = Sensor) -> None:
     logs.to_stderr()
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
     async def run(listeners: list[socket.socket]) -> None:
-        sensor = make_sensor()
         try:
-            daemon = Daemon(settings, make_engines(settings, sensor), sensor)
+            daemon = Daemon(settings, make_sensor(), systemone.make_reply)
         except (OSError, sqlite3.Error) as error:
             message = f"Cannot open the state in {settings.state_dir}: {error}."
             raise HotseatError(Fault.CANNOT_START, message) from None

@@ -11,10 +11,10 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from scheduler.aliases import Json
-from scheduler.cli.common import Exit, bad_usage, given, print_json
+from scheduler.cli.common import Exit, given, print_json
 from scheduler.cli.progress import waiting
 from scheduler.client import Client
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import Fault, HotseatError, invalid
 from scheduler.judging.ready_formats import FORMATS
 from scheduler.reports.answers import describe, printable
 from scheduler.rows import Row, read_rows
@@ -69,7 +69,7 @@ def _request(row: Row, state_column: str, question: Json | None) -> Json:
     if own := values.get("question") or values.get("instructions"):
         own = own if isinstance(own, dict) else {"type": "noul", "instructions": own}
         return {"state": state, "questions": {"answer": own}}
-    raise bad_usage(f"Line {row.line} has no question. Give one, or add a `question` column.")
+    raise invalid(f"Line {row.line} has no question. Give one, or add a `question` column.")
 
 
 def _check(rows: list[Row], requests: list[Json]) -> None:
@@ -84,7 +84,7 @@ def _check(rows: list[Row], requests: list[Json]) -> None:
         except ValidationError as error:
             problem = error.errors()[0]
             place = ".".join(map(str, problem["loc"]))
-            raise bad_usage(f"Line {row.line}: {place}: {problem['msg']}.") from None
+            raise invalid(f"Line {row.line}: {place}: {problem['msg']}.") from None
 
 
 def _batch_name(client: Client, requests: list[Json]) -> str:

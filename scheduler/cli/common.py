@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from scheduler.aliases import Json
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import invalid
 
 if TYPE_CHECKING:
     from scheduler.client import Client
@@ -41,17 +41,13 @@ def print_json(value: Any) -> None:
     print(json.dumps(value))
 
 
-def bad_usage(message: str) -> HotseatError:
-    return HotseatError(Fault.INVALID_REQUEST, message)
-
-
 def standard_input(or_else: str) -> str:
     if sys.stdin.isatty():
-        raise bad_usage(or_else)
+        raise invalid(or_else)
     try:
         return sys.stdin.buffer.read().decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise bad_usage(f"Standard input is not UTF-8 text: {error}.") from None
+        raise invalid(f"Standard input is not UTF-8 text: {error}.") from None
 
 
 def given(**values: Any) -> Json:

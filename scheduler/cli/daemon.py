@@ -26,10 +26,9 @@ def serve(*, log: Path | None = None, config: Config = None) -> None:
 
 def purge(*, config: Config = None, as_json: AsJson = False) -> None:
     """Delete every prefix snapshot. Safe while the daemon runs."""
-    from scheduler.engines.table import snapshot_folder
     from scheduler.settings import load_settings
 
-    count, size_bytes = snapshot_folder(load_settings(config)).purge()
+    count, size_bytes = load_settings(config).snapshot_folder().purge()
     if as_json:
         print_json({"snapshots": count, "size_bytes": size_bytes})
     else:

@@ -12,8 +12,8 @@ from urllib.parse import quote
 
 from cyclopts import Parameter, validators
 
-from scheduler.cli.common import AsJson, Config, Flag, Text, bad_usage, connect, print_json
-from scheduler.errors import Fault, HotseatError
+from scheduler.cli.common import AsJson, Config, Flag, Text, connect, print_json
+from scheduler.errors import Fault, HotseatError, invalid
 
 if TYPE_CHECKING:
     from scheduler.evaluation.study import Study
@@ -147,7 +147,7 @@ def eval(
 
     inputs = [path.resolve() for path in (file, variants, Path(options.question or "")) if path]
     if any(path and path.resolve() in inputs for path in (html, export)):
-        raise bad_usage("--html and --export must not name a file that is read.")
+        raise invalid("--html and --export must not name a file that is read.")
     with _study(file, options) as study:
         layouts = list(study.answerer.settings.every_format)
         steps = read_steps(variants, study.dataset.question, layouts) if variants else []
@@ -189,7 +189,7 @@ def teach(
     from scheduler.reports import lessons
 
     if [bool(file), list_lessons, bool(remove)].count(True) != 1:
-        raise bad_usage("Give one of a file, --list and --remove.")
+        raise invalid("Give one of a file, --list and --remove.")
     if file:
         result, describe = _teach(file, options, not no_head), lessons.taught
     elif remove:
@@ -207,9 +207,9 @@ def _teach(file: Path, options: Common, with_head: bool) -> dict[str, object]:
     from scheduler.judging.lessons import NAME
 
     if options.yardstick and hosted.is_hosted(options.yardstick):
-        raise bad_usage(teaching.NO_HOSTED_YARDSTICK)
+        raise invalid(teaching.NO_HOSTED_YARDSTICK)
     if options.lesson and not re.fullmatch(NAME, options.lesson.lower()):
-        raise bad_usage("A lesson's name is up to 64 letters, digits, dots and dashes.")
+        raise invalid("A lesson's name is up to 64 letters, digits, dots and dashes.")
     with _study(file, options) as study:
         # With the question's hash in it, one file can teach several without one replacing another.
         asked = hashlib.sha256(study.dataset.question.model_dump_json().encode()).hexdigest()[:6]

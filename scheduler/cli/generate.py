@@ -5,17 +5,9 @@ import sys
 from itertools import chain
 from pathlib import Path
 
-from scheduler.cli.common import (
-    AsJson,
-    Config,
-    Text,
-    bad_usage,
-    connect,
-    given,
-    print_json,
-    standard_input,
-)
+from scheduler.cli.common import AsJson, Config, Text, connect, given, print_json, standard_input
 from scheduler.core.tasks import Priority
+from scheduler.errors import invalid
 
 
 def generate(
@@ -80,5 +72,5 @@ def _response_format(path: Path) -> dict[str, object]:
     try:
         schema = json.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise bad_usage(f"Cannot read the schema {path}: {error}") from None
+        raise invalid(f"Cannot read the schema {path}: {error}") from None
     return {"type": "json_schema", "json_schema": {"schema": schema}}

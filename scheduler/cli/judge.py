@@ -19,16 +19,15 @@ from scheduler.cli.common import (
     Exit,
     Flag,
     Text,
-    bad_usage,
     connect,
     given,
     print_json,
     standard_input,
 )
-from scheduler.core.routing import AUTO_NAMES
+from scheduler.core.policy import AUTO_NAMES
 from scheduler.core.tasks import Priority
-from scheduler.errors import Fault, HotseatError
-from scheduler.reports.answers import describe
+from scheduler.errors import Fault, HotseatError, invalid
+from scheduler.reports.answers import answer_passes, describe
 
 Repeated = Annotated[list[str] | None, Parameter(negative="", allow_leading_hyphen=True)]
 
@@ -54,7 +53,7 @@ class Overrides:
     def apply(self, request: Json, **defaults: Any) -> Json:
         own = request.get("hotseat") or {}
         if not isinstance(own, dict):
-            raise bad_usage("`hotseat` in a request must be an object.")
+            raise invalid("`hotseat` in a request must be an object.")
         return request | given(model=self.model, hotseat=defaults | own | self.options)
 
 
@@ -116,7 +115,7 @@ def judge(
     overrides = Overrides(model, given(threshold=scaled, at_least=at_least, priority=priority))
     if file is not None:
         if state is not None or deadline is not None:
-            raise bad_usage("--file does not go with --state or --deadline.")
+            raise invalid("--file does not go with --state or --deadline.")
         from scheduler.cli.batch import judge_file
 
         names = columns.split(",") if columns else []
@@ -139,11 +138,11 @@ def judge(
 
 def _question(text: str | None, choices: list[str] | None, levels: list[str] | None) -> Json | None:
     if choices and levels:
-        raise bad_usage("Give --choice or --level, not both.")
+        raise invalid("Give --choice or --level, not both.")
     if choices:
         criteria = {label: about or None for label, _, about in (c.partition("=") for c in choices)}
         if len(criteria) < len(choices):
-            raise bad_usage("Two options have the same label.")
+            raise invalid("Two options have the same label.")
         return {"type": "choice", "instructions": text, "criteria": criteria}
     if levels:
         return {"type": "score", "instructions": text, "criteria": levels}
@@ -156,13 +155,13 @@ def _request(question: Json | None, state: str | None) -> Json:
             state = standard_input("Give the text with --state, or pipe it in.").removesuffix("\n")
         return {"state": state, "questions": {"answer": question}}
     if state is not None:
-        raise bad_usage("Give a question to ask of the state.")
+        raise invalid("Give a question to ask of the state.")
     try:
         request = json.loads(standard_input("Give a question, or pipe in a request as JSON."))
     except (ValueError, RecursionError) as error:
-        raise bad_usage(f"With no question, standard input must be JSON: {error}.") from None
+        raise invalid(f"With no question, standard input must be JSON: {error}.") from None
     if not isinstance(request, dict):
-        raise bad_usage("With no question, standard input must be a JSON object.")
+        raise invalid("With no question, standard input must be a JSON object.")
     return request
 
 
@@ -188,16 +187,7 @@ def _ask(config: Path | None, request: Json, as_json: bool) -> Json:
 def _exit_for(reply: Json, request: Json) -> Exit:
     """Yes if any answer passes. No only if every question was answered and none does."""
     at_least = request["hotseat"].get("at_least")
-
-    def passes(answer: Json) -> bool:
-        if "passed" in answer or answer["type"] == "choice":
-            return bool(answer.get("passed", True))
-        if answer["type"] == "noul":
-            return bool(answer["noul"] >= 0.5)
-        levels = list(answer["probabilities"].values())
-        return bool(sum(levels[-1 if at_least is None else at_least :]) >= 0.5)
-
-    if any(map(passes, reply["answers"].values())):
+    if any(answer_passes(answer, at_least) for answer in reply["answers"].values()):
         return Exit.YES
     return Exit.UNANSWERED if reply["hotseat"].get("unanswered") else Exit.NO
 
@@ -205,7 +195,7 @@ def _exit_for(reply: Json, request: Json) -> Exit:
 def _set_alarm(deadline_s: float, as_json: bool) -> None:
     """Covers all that could hang: a frozen daemon, a full backlog, an input that never ends."""
     if not 0 < deadline_s < 1e7:
-        raise bad_usage("--deadline must be a positive number of seconds.")
+        raise invalid("--deadline must be a positive number of seconds.")
 
     def give_up(*_: object) -> None:
         _report_unanswered(HotseatError(Fault.DEADLINE, "No reply came in time."), as_json)

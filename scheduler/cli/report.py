@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from scheduler.cli.common import AsJson, Config, bad_usage, connect, print_json
-from scheduler.errors import HotseatError
+from scheduler.cli.common import AsJson, Config, connect, print_json
+from scheduler.errors import HotseatError, invalid
 
 FLUSH_WITHIN_S = 2
 PAGE_NAME = "report.html"
@@ -34,7 +34,7 @@ def report(
 
     span_s = pytimeparse2.parse(since) if since[-1:].isalpha() else None
     if span_s is None or not 0 < span_s < math.inf:
-        raise bad_usage(f"--since takes a duration such as 90m, 24h or 30d, not {since!r}.")
+        raise invalid(f"--since takes a duration such as 90m, 24h or 30d, not {since!r}.")
     settings = load_settings(config)
     with suppress(HotseatError):  # with the daemon down or frozen, the file is all that there is
         connect(config).request("POST", "/hotseat/history/flush", timeout_s=FLUSH_WITHIN_S)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import App, Parameter, validators
 
-from scheduler.cli.common import AsJson, Config, Exit, Flag, bad_usage, print_json
+from scheduler.cli.common import AsJson, Config, Exit, Flag, print_json
+from scheduler.errors import invalid
 
 if TYPE_CHECKING:
     from scheduler.service.control import Service
@@ -121,10 +122,10 @@ def logs(
     from scheduler.service.control import last_lines
 
     if follow and as_json:
-        raise bad_usage("--follow does not go with --json.")
+        raise invalid("--follow does not go with --json.")
     log = _service(config).log()
     if not log.exists():
-        raise bad_usage(f"There is no {log}: the service has never run.")
+        raise invalid(f"There is no {log}: the service has never run.")
     if follow:
         os.execvp("tail", ["tail", "-n", str(lines), "-F", str(log)])
     found = last_lines(log, lines)

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
+from scheduler.aliases import Json
 from scheduler.core.tasks import Task
+from scheduler.errors import HotseatError
 
 
 class Reason(StrEnum):
@@ -59,11 +61,16 @@ class Reason(StrEnum):
 
 
 class Why:
+    """A reason, with the numbers behind it."""
+
     __slots__ = ("numbers", "reason")
 
     def __init__(self, reason: Reason, **numbers: float) -> None:
         self.reason = reason
         self.numbers: Mapping[str, float] = numbers
+
+    def as_json(self) -> Json:
+        return {"reason": self.reason, **self.numbers}
 
     def __repr__(self) -> str:
         numbers = (f"{name}={round(value, 3)}" for name, value in self.numbers.items())
@@ -112,6 +119,7 @@ class Stop:
 class Fail:
     task: Task
     why: Why
+    error: HotseatError | None = None  # the engine's own, where that was the cause
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,7 +21,7 @@ PEAK_LIFETIME_S = 7 * 24 * 3600
 
 @dataclass(frozen=True, slots=True)
 class Costs:
-    """None means not measured yet."""
+    """One model's measured times, rates and peak. None means not measured yet."""
 
     load_s: float | None = None
     unload_s: float | None = None
@@ -45,7 +45,7 @@ class Costs:
 
     def run_s(self, task: Task) -> float:
         """A cap on tokens says little of a reply's length, so recent replies stand in for it."""
-        reply_tokens = min(task.output_tokens, self.reply_tokens or GUESS_REPLY_TOKENS)
+        reply_tokens = min(task.decode_tokens, self.reply_tokens or GUESS_REPLY_TOKENS)
         return self.compute_s(task.prompt_tokens, reply_tokens)
 
     def peak_bytes(self, now_s: float) -> int | None:

@@ -1,32 +1,21 @@
 """What the core is told."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 
 from scheduler.core.costs import Costs
+from scheduler.core.models import ModelFacts
 from scheduler.core.tasks import Priority, Task, Usage
+from scheduler.errors import HotseatError
 from scheduler.memory.sample import Sample
 
 
-class ModelKind(StrEnum):
-    GENERATES = "generates"
-    EMBEDS = "embeds"
-    REMOTE = "remote"  # computed elsewhere, in none of this machine's memory
-
-
 @dataclass(frozen=True, slots=True)
-class Described:
+class Prepared:
     """A model is ready to be loaded. Sent before its first task, and again if its file changes."""
 
     model: str
-    estimate_bytes: int
+    facts: ModelFacts
     costs: Costs
-    idle_unload_s: float
-    estimate_is_final: bool = False  # the user gave the footprint
-    can_pause: bool = True
-    working_bytes: int = 0  # what it may hold for a while on top, such as paused work
-    kind: ModelKind = ModelKind.GENERATES
-    fills_a_cache: bool = False  # so its peak says more of its past than of its needs
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,10 +78,10 @@ class Loaded:
 
 @dataclass(frozen=True, slots=True)
 class LoadFailed:
-    """The model's memory is back. `lasting` means that another try would fail as well."""
+    """The model's memory is back."""
 
     model: str
-    lasting: bool
+    error: HotseatError
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,6 +95,7 @@ class UnloadFailed:
     """The model is still there, so nothing may load in its place."""
 
     model: str
+    error: HotseatError
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +103,7 @@ class LoadedOutside:
     """Another program has loaded a model, which the latest sample shows."""
 
     model: str
-    ours: bool  # it is now resident like any other; if not, it is a stranger, and stays
+    ours: bool  # it is now resident like any other. If not, it is foreign: we never unload it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +111,7 @@ class Lost:
     """A resident model went away by itself."""
 
     model: str
+    error: HotseatError | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +125,7 @@ class Tick:
 
 
 Event = (
-    Described
+    Prepared
     | Profiled
     | Arrived
     | Wanted

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from scheduler.core import ordering
 from scheduler.core.actions import Reason, Why
-from scheduler.core.models import Model
+from scheduler.core.models import Model, ModelState
 from scheduler.core.queue import Queue, TaskState
 from scheduler.core.residency import Residency
 from scheduler.core.tasks import Task
@@ -17,10 +17,10 @@ FRESH_OPTIMISM = 0.9
 STALE_OPTIMISM = 0.5
 
 
-def too_late(
+def why_too_late(
     task: Task,
     queue: Queue,
-    running: tuple[TaskState, float] | None,
+    running: TaskState | None,
     residency: Residency,
     now_s: float,
 ) -> Why | None:
@@ -28,7 +28,9 @@ def too_late(
     if task.deadline_at_s == math.inf:
         return None
     model = residency.models[task.model]
-    switch_s = residency.switch_s(model, now_s) if model.costs.load_s is not None else 0
+    # A load that has never been measured is taken to be free.
+    must_switch = model.state is not ModelState.RESIDENT and model.costs.load_s is not None
+    switch_s = residency.switch_s(model, now_s) if must_switch else 0
     ahead_s = sum(
         _surely_s(residency.models[lane.model], lane.prompt_tokens, now_s)
         for lane in queue.lanes()
@@ -36,14 +38,17 @@ def too_late(
         or (lane.priority is task.priority and lane.model == task.model)
     )
     if running:
-        entry, elapsed_s = running
-        busy = residency.models[entry.task.model]
-        if switch_s or not busy.facts.can_pause or task.priority.rank >= entry.task.priority.rank:
-            ahead_s += max(0, _surely_s(busy, entry.task.prompt_tokens, now_s) - elapsed_s)
+        busy, elapsed_s = residency.models[running.task.model], now_s - running.running_since_s
+        if (
+            must_switch
+            or not busy.facts.can_pause
+            or task.priority.rank >= running.task.priority.rank
+        ):
+            ahead_s += max(0, _surely_s(busy, running.task.prompt_tokens, now_s) - elapsed_s)
     return _late(task, ahead_s, switch_s, _surely_s(model, task.prompt_tokens, now_s), now_s)
 
 
-def too_late_to_start(task: Task, model: Model, now_s: float) -> Why | None:
+def why_too_late_to_start(task: Task, model: Model, now_s: float) -> Why | None:
     return _late(task, 0, 0, _surely_s(model, task.prompt_tokens, now_s), now_s)
 
 
@@ -52,7 +57,9 @@ def expected_starts(
 ) -> Iterator[tuple[ordering.Claim, TaskState, float]]:
     """Every waiting task in its likely order, with the seconds until it starts."""
     elapsed_s, seated = busy_s, None
-    for claim in sorted(claims, key=lambda claim: (bool(claim.held), ordering.standing(claim))):
+    for claim in sorted(
+        claims, key=lambda claim: (bool(claim.held), ordering.place_in_line(claim))
+    ):
         model = residency.models[claim.lane.model]
         if model is not seated:
             elapsed_s, seated = elapsed_s + claim.switch_s, model

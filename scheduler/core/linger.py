@@ -49,6 +49,8 @@ class RequestGaps:
 
 
 class Linger:
+    """Learns the gaps between each model's requests, and says how long to wait for the next."""
+
     def __init__(self) -> None:
         self.last: TaskState | None = None  # the task that had the seat last
         self._gaps: defaultdict[str, RequestGaps] = defaultdict(RequestGaps)
@@ -74,7 +76,7 @@ class Linger:
         """How long the last task's model may sit idle while work of this priority waits."""
         assert self.last is not None
         advantage = waiting.rank - self.last.task.priority.rank
-        if self.last.warms_only:  # give the caller that it was loaded for a chance to come back
+        if self.last.loads_only:  # give the caller that it was loaded for a chance to come back
             return round_trip_s if advantage > 0 else 0
         if advantage < 0:
             return 0

@@ -6,8 +6,32 @@ from enum import StrEnum
 
 from scheduler.core.actions import Why
 from scheduler.core.costs import Costs
-from scheduler.core.events import Described
 from scheduler.memory.sample import Footprint
+
+
+class ModelKind(StrEnum):
+    GENERATES = "generates"
+    EMBEDS = "embeds"
+    REMOTE = "remote"  # computed elsewhere, in none of this machine's memory
+
+
+@dataclass(frozen=True, slots=True)
+class ModelFacts:
+    """What an engine can tell of a model without loading it."""
+
+    estimate_bytes: int
+    idle_unload_s: float = math.inf
+    stated_bytes: int | None = None  # the user's figure, which overrides estimate and peak
+    working_bytes: int = 0  # what it may hold for a while on top, such as paused work
+    kind: ModelKind = ModelKind.GENERATES
+    can_pause: bool = True
+    fills_a_cache: bool = False  # so its peak says more of its past than of its needs
+    identity: str = ""  # changes whenever measured costs stop being true
+    fingerprint: str = ""  # changes only with the weights themselves
+
+    @property
+    def expected_bytes(self) -> int:
+        return self.stated_bytes or self.estimate_bytes
 
 
 class ModelState(StrEnum):
@@ -41,7 +65,10 @@ class Stay:
 
 @dataclass
 class Model:
-    facts: Described
+    """A model's state in the core, with its costs."""
+
+    name: str
+    facts: ModelFacts
     costs: Costs
     state: ModelState = ModelState.ABSENT
     active_at_s: float = 0  # the last change of state, or end of a task
@@ -50,23 +77,17 @@ class Model:
     ran_at_s: float = -math.inf
 
     @property
-    def name(self) -> str:
-        return self.facts.model
-
-    @property
     def idle_until_s(self) -> float:
         return self.active_at_s + min(self.facts.idle_unload_s, self.stay.dismissed_within_s)
 
     def least_bytes(self, now_s: float) -> int:
         """What it cannot do without."""
-        needed_bytes = self.needed_bytes(now_s)
-        cap_bytes = self.facts.estimate_bytes if self.facts.fills_a_cache else needed_bytes
-        return min(needed_bytes, cap_bytes)
+        cap_bytes = self.facts.expected_bytes if self.facts.fills_a_cache else math.inf
+        return int(min(self.needed_bytes(now_s), cap_bytes))
 
     def needed_bytes(self, now_s: float) -> int:
         """The measured peak where there is one, and the estimate before that."""
-        peak_bytes, facts = self.costs.peak_bytes(now_s), self.facts
-        return facts.estimate_bytes if facts.estimate_is_final or not peak_bytes else peak_bytes
+        return self.facts.stated_bytes or self.costs.peak_bytes(now_s) or self.facts.estimate_bytes
 
     @property
     def held_bytes(self) -> int:

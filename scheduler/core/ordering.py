@@ -15,9 +15,10 @@ DEADLINE_SAFETY = 1.5
 
 @dataclass(frozen=True, slots=True)
 class Claim:
-    """A lane's claim on the seat."""
+    """What a lane has to wait for, and how long it may be made to wait."""
 
     lane: Lane
+    is_resident: bool  # its model
     switch_s: float
     run_s: float  # of its first task
     bound_s: float
@@ -54,12 +55,12 @@ def next_turn(claims: Sequence[Claim], now_s: float) -> Turn | None:
     free = [claim for claim in claims if claim.held is None]
     if not free:
         return None
-    best = min(free, key=standing)
+    best = min(free, key=place_in_line)
     peers = (claim for claim in free if claim.lane.priority is best.lane.priority)
     pressed = min(peers, key=lambda claim: claim.deadline_start_s)
     if pressed.deadline_start_s <= now_s + best.switch_s + best.run_s:
         return turn(pressed, Reason.DEADLINE_NEAR)
-    return turn(best, Reason.FIRST_IN_LINE if best.switch_s else Reason.RESIDENT)
+    return turn(best, Reason.RESIDENT if best.is_resident else Reason.FIRST_IN_LINE)
 
 
 def turn_around_pauses(claims: Sequence[Claim], policy: Policy, now_s: float) -> Turn | None:
@@ -68,9 +69,9 @@ def turn_around_pauses(claims: Sequence[Claim], policy: Policy, now_s: float) ->
         if urgent := _cuts_in(claim.lane.head, claims, policy, now_s):
             return Turn(urgent, Why(Reason.URGENT, waited_s=now_s - urgent.lane.head.arrived_s))
     turn = next_turn(claims, now_s)
-    if paused and turn and turn.claim.switch_s:
+    if paused and turn and not turn.claim.is_resident:
         # A paused task pins its model, so it has to end before anything can load.
-        return Turn(min(paused, key=standing), Why(Reason.PAUSED))
+        return Turn(min(paused, key=place_in_line), Why(Reason.PAUSED))
     return turn
 
 
@@ -82,7 +83,7 @@ def should_pause(running: TaskState, claims: Sequence[Claim], policy: Policy, no
     return (
         turn is not None
         and not running.reached_bound
-        and not turn.claim.switch_s
+        and turn.claim.is_resident
         and turn.claim.lane.priority.rank < running.task.priority.rank
     )
 
@@ -90,7 +91,7 @@ def should_pause(running: TaskState, claims: Sequence[Claim], policy: Policy, no
 def _cuts_in(
     call: TaskState, claims: Sequence[Claim], policy: Policy, now_s: float
 ) -> Claim | None:
-    """An interactive read needs no turn, until the call has been paused for one such bound."""
+    """Interactive work that is only a prefill needs no turn, until the call's pauses add up."""
     allowed_s = policy.wait_bounds_s[Priority.INTERACTIVE]
     if call.task.priority is Priority.INTERACTIVE or call.paused_s(now_s) >= allowed_s:
         return None
@@ -98,10 +99,11 @@ def _cuts_in(
         claim
         for claim in claims
         if claim.lane.priority is Priority.INTERACTIVE
-        and not (claim.switch_s or claim.lane.head.task.output_tokens)
+        and claim.is_resident
+        and not claim.lane.head.task.decode_tokens
     )
-    return min(reads, key=standing, default=None)
+    return min(reads, key=place_in_line, default=None)
 
 
-def standing(claim: Claim) -> tuple[int, bool, float]:
-    return claim.lane.priority.rank, claim.switch_s > 0, claim.lane.head.arrived_s
+def place_in_line(claim: Claim) -> tuple[int, bool, float]:
+    return claim.lane.priority.rank, not claim.is_resident, claim.lane.head.arrived_s

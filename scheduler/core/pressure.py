@@ -31,6 +31,8 @@ class Stage(IntEnum):
 
 
 class PressureGauge:
+    """Keeps the latest sample, and the stage of pressure that the samples add up to."""
+
     def __init__(self, reserve_bytes: int | None) -> None:
         self._reserve_bytes = reserve_bytes
         self.sample: Sample | None = None
@@ -99,7 +101,7 @@ class PressureGauge:
 
     def _note_wired(self, sample: Sample, now_s: float) -> None:
         # Only a GPU that shares the machine's memory wires our models.
-        models = (*sample.footprints.values(), *sample.strangers.values())
+        models = (*sample.footprints.values(), *sample.foreign.values())
         ours = models if sample.levels.gpu_limit_bytes else ()
         wired = max(0, sample.levels.wired_bytes - sum(held.total_bytes for held in ours))
         while self._wired and self._wired[-1][1] >= wired:

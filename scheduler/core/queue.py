@@ -12,14 +12,18 @@ NOTHING_YET = Usage()
 
 @dataclass(slots=True)
 class TaskState:
-    """A task from its arrival to its end."""
+    """What has happened to a task between its arrival and its end."""
 
     task: Task
     arrived_s: float
-    started: bool = False  # so a waiting entry is a paused one, and pins its model
+    loads_only: bool = False  # stands for no request: it only gets its model loaded
+    started: bool = False  # if it is in the queue as well, it is paused, and pins its model
     usage: Usage = NOTHING_YET
-    warms_only: bool = False  # stands for no request: it only gets its model loaded
     reached_bound: bool = False
+    running_since_s: float = 0
+    progressed_s: float = 0
+    interrupted: bool = False  # a Pause or a Stop is on its way
+    cancelled: bool = False
     paused_at_s: float | None = None
     paused_before_s: float = 0
 
@@ -27,8 +31,15 @@ class TaskState:
         """All the time that it has spent paused."""
         return self.paused_before_s + (0 if self.paused_at_s is None else now_s - self.paused_at_s)
 
+    def start(self, now_s: float) -> None:
+        self.paused_before_s, self.paused_at_s = self.paused_s(now_s), None
+        self.started, self.interrupted = True, False
+        self.running_since_s = self.progressed_s = now_s
+
 
 class Lane:
+    """The waiting tasks of one model and priority, oldest first."""
+
     def __init__(self, model: str, priority: Priority) -> None:
         self.model = model
         self.priority = priority
@@ -47,6 +58,8 @@ class Lane:
 
 
 class Queue:
+    """Every waiting task, in its lane."""
+
     def __init__(self) -> None:
         self._lanes: dict[tuple[str, Priority], Lane] = {}
         self._lane_of: dict[int, Lane] = {}

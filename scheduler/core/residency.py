@@ -4,10 +4,11 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from scheduler.core import admission, runaways
+from scheduler.core import runaways
 from scheduler.core.actions import Action, KeepSpare, Load, Reason, Unload, Warn, Why
-from scheduler.core.events import Described, LoadedOutside, ModelKind
-from scheduler.core.models import Model, ModelState, Thrashed
+from scheduler.core.admission import Admission
+from scheduler.core.events import LoadedOutside, Prepared
+from scheduler.core.models import Model, ModelKind, ModelState, Thrashed
 from scheduler.core.policy import Policy
 from scheduler.core.pressure import PressureGauge, Stage
 from scheduler.core.tasks import Usage
@@ -20,10 +21,13 @@ BACKOFF_FORGOTTEN_AFTER_S = 600
 
 
 class Residency:
+    """Follows each model through loading and unloading, and chooses which one leaves."""
+
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self.models: dict[str, Model] = {}
         self.gauge = PressureGauge(policy.reserve_bytes)
+        self.admission = Admission(policy, self.gauge)
         self._sampled_at_s: float | None = None
         self._load_settled_at_s = 0.0
         self._lone_sheds = 0
@@ -41,63 +45,49 @@ class Residency:
         in_motion = (ModelState.LOADING, ModelState.UNLOADING)
         return next((model for model in self.models.values() if model.state in in_motion), None)
 
-    def describe(self, event: Described) -> None:
-        model = Model(event, event.costs)
+    def prepared(self, event: Prepared) -> None:
+        model = Model(event.model, event.facts, event.costs)
         old = self.models.get(event.model)
         if old and old.state is not ModelState.ABSENT:
             stay = replace(old.stay, must_leave=Why(Reason.REPLACED), must_leave_since_s=None)
             model = replace(model, state=old.state, active_at_s=old.active_at_s, stay=stay)
         self.models[event.model] = model
 
-    def never_fits(self, model: Model, now_s: float) -> Why | None:
-        if model.state is not ModelState.ABSENT:
-            return None
-        return admission.never_fits(model, self.gauge, self._policy, now_s)
-
-    def shortage(self, model: Model, now_s: float) -> Why | None:
-        if model.state is not ModelState.ABSENT:
-            return None
-        return admission.shortage(model, self.gauge, now_s) or admission.crowded_out(
-            model, self.gauge, self._policy, now_s
-        )
-
     def eviction(self, model: Model, now_s: float) -> Unload | None:
         """The unload that has to come before this model's load."""
         residents = [other for other in self._in_memory if other is not model]
-        why = admission.cannot_join(model, residents, self.gauge, self._policy, now_s)
+        why = self.admission.why_cannot_join(model, residents, now_s)
         if why is None:
             return None
-        return Unload(min(residents, key=lambda other: self._attachment(other, now_s)).name, why)
+        return Unload(min(residents, key=lambda other: self._leaving_order(other, now_s)).name, why)
 
-    def fit_together(self, first: str | None, second: str | None, now_s: float) -> bool | None:
-        """On the machine as it is now. None unless these are two models that it knows."""
-        pair = [model for name, model in self.models.items() if name in (first, second)]
+    def generator_and_judge_fit(self, now_s: float) -> bool | None:
+        """Together, on the machine as it is now. None unless both are known."""
+        roles = self._policy.generator, self._policy.judge
+        pair = [model for name, model in self.models.items() if name in roles]
         if len(pair) < 2:
             return None
         joining, staying = sorted(pair, key=lambda model: model.state is ModelState.RESIDENT)
-        return joining.state is ModelState.RESIDENT or not admission.cannot_join(
-            joining, [staying], self.gauge, self._policy, now_s
-        )
+        is_there = joining.state is ModelState.RESIDENT
+        return is_there or not self.admission.why_cannot_join(joining, [staying], now_s)
 
-    def _attachment(self, model: Model, now_s: float) -> tuple[bool, float, float]:
+    def _leaving_order(self, model: Model, now_s: float) -> tuple[bool, float, float]:
         """The lowest leaves first."""
-        is_light = admission.is_light(model, self.gauge, now_s)
+        is_light = not self.admission.takes_seat(model, now_s)
         return is_light, model.stay.dismissed_within_s, model.active_at_s
 
-    def bypassed(self, event: LoadedOutside, now_s: float) -> None:
+    def loaded_outside(self, event: LoadedOutside, now_s: float) -> None:
         """What another program has just loaded is in use, so ours are the ones to make way."""
         if event.ours and (model := self.models[event.model]).state is ModelState.ABSENT:
             model.enter(ModelState.RESIDENT, now_s)
             if self.gauge.sample:
                 model.stay.footprint = self.gauge.sample.footprints.get(model.name)
         present = [*self._in_memory, *filter(None, [self.changing])]
-        crowding = admission.cannot_stay_together(
-            present, self.gauge, self._policy, now_s, strangers=not event.ours
-        )
+        crowding = self.admission.why_cannot_stay_together(present, now_s, not event.ours)
         for model in present:
-            why = crowding or admission.crowded_out(model, self.gauge, self._policy, now_s)
+            why = crowding or self.admission.why_crowded_out(model, now_s)
             stays = model.name in (event.model, self._policy.generator)
-            if why and not stays and not admission.is_light(model, self.gauge, now_s):
+            if why and not stays and self.admission.takes_seat(model, now_s):
                 model.stay.must_leave = model.stay.must_leave or Why(Reason.BYPASS, **why.numbers)
 
     def switch_s(self, model: Model, now_s: float) -> float:
@@ -136,8 +126,8 @@ class Residency:
             model.thrashed = replace(model.thrashed, room_bytes=self.gauge.sample.room_bytes)
 
     def progressed(self, model: Model, usage: Usage, now_s: float) -> Iterator[Action]:
-        if self.gauge.stage is not Stage.CALM and (why := runaways.collapsed(model, usage)):
-            yield from self._condemn(model, why, now_s)
+        if self.gauge.stage is not Stage.CALM and (why := runaways.why_collapsed(model, usage)):
+            yield from self._mark_runaway(model, why, now_s)
 
     def served(self, model: Model, usage: Usage, now_s: float) -> Iterator[Action]:
         model.active_at_s = model.ran_at_s = now_s
@@ -147,7 +137,7 @@ class Residency:
             self._load_settled_at_s = now_s + OWN_TRAFFIC_S
         if model.stay.must_leave is None:
             model.costs = model.costs.after_run(usage)
-        yield from self._weigh(model, now_s)
+        yield from self._check_footprint(model, now_s)
 
     def observe(self, sample: Sample | None, running: str | None, now_s: float) -> Iterator[Action]:
         elapsed_s = now_s - (now_s if self._sampled_at_s is None else self._sampled_at_s)
@@ -176,25 +166,25 @@ class Residency:
                 yield self.unload(model, why, now_s)
         for model in self.residents:
             model.stay.footprint = sample.footprints.get(model.name, model.stay.footprint)
-            yield from self._weigh(model, now_s)
+            yield from self._check_footprint(model, now_s)
 
     def releases(
         self, in_use: Collection[str], awaited: Collection[str], now_s: float
     ) -> Iterator[Unload]:
         """Models that are in use stay. Awaited ones leave only for a fault or to end a pair."""
         free = [model for model in self.residents if model.name not in in_use]
-        free.sort(key=lambda model: (model.name in awaited, *self._attachment(model, now_s)))
+        free.sort(key=lambda model: (model.name in awaited, *self._leaving_order(model, now_s)))
         for model in free:
             why = model.stay.must_leave
             if why is None and self.changing is None:
                 staying = [one for one in self._in_memory if one.stay.must_leave is None]
-                why = admission.cannot_stay_together(staying, self.gauge, self._policy, now_s)
+                why = self.admission.why_cannot_stay_together(staying, now_s)
                 if why is None and model.name not in awaited:
-                    why = self._idle_too_long(model, now_s)
+                    why = self._why_release_idle(model, now_s)
             if why:
                 yield self.unload(model, why, now_s)
 
-    def _idle_too_long(self, model: Model, now_s: float) -> Why | None:
+    def _why_release_idle(self, model: Model, now_s: float) -> Why | None:
         idle_s = now_s - model.active_at_s
         if now_s >= model.idle_until_s:
             was_dismissed = model.stay.dismissed_within_s < model.facts.idle_unload_s
@@ -207,19 +197,19 @@ class Residency:
             return self.gauge.why()
         return None
 
-    def _weigh(self, model: Model, now_s: float) -> Iterator[Action]:
+    def _check_footprint(self, model: Model, now_s: float) -> Iterator[Action]:
         stay = model.stay
         if stay.footprint is None or not stay.served or stay.must_leave:
             return
         stay.settled = stay.settled or stay.footprint
-        if why := runaways.growing(model):
+        if why := runaways.why_growing(model):
             # What a leak reached says nothing of what the next load needs.
             model.costs = replace(model.costs, peak=stay.settled, peak_at_s=now_s)
-            yield from self._condemn(model, why, now_s)
+            yield from self._mark_runaway(model, why, now_s)
         else:
             model.costs = model.costs.after_footprint(stay.footprint, now_s)
 
-    def _condemn(self, model: Model, why: Why, now_s: float) -> Iterator[Action]:
+    def _mark_runaway(self, model: Model, why: Why, now_s: float) -> Iterator[Action]:
         if model.stay.must_leave is None:
             model.stay.must_leave, model.stay.must_leave_since_s = why, now_s
             yield Warn(model.name, why)

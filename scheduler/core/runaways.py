@@ -15,11 +15,11 @@ THRASHING_FOR_S = 2
 REREADS = 3
 
 
-def growing(model: Model) -> Why | None:
+def why_growing(model: Model) -> Why | None:
     """Well past both its estimate and what it held after its first task."""
     if model.stay.settled is None:
         return None
-    normal = max(model.stay.settled.total_bytes, model.facts.estimate_bytes)
+    normal = max(model.stay.settled.total_bytes, model.facts.expected_bytes)
     growth = max(int(normal * GROWTH_SHARE), LEAST_GROWTH_BYTES)
     limit = normal + model.facts.working_bytes + growth
     if model.held_bytes <= limit:
@@ -27,7 +27,7 @@ def growing(model: Model) -> Why | None:
     return Why(Reason.GROWING, held_bytes=model.held_bytes, limit_bytes=limit)
 
 
-def collapsed(model: Model, usage: Usage) -> Why | None:
+def why_collapsed(model: Model, usage: Usage) -> Why | None:
     """Several times slower than the model's own record."""
     costs = model.costs
     if costs.prefill_tokens_per_s is None or usage.compute_s < SHORTEST_COLLAPSE_S:

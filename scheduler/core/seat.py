@@ -5,7 +5,6 @@ One task computes at a time, and nothing computes while a model loads.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import count
 
 from scheduler.core import events, forecast, ordering
@@ -18,33 +17,28 @@ from scheduler.core.pressure import Stage
 from scheduler.core.queue import Lane, Queue, TaskState
 from scheduler.core.residency import Residency
 from scheduler.core.tasks import Priority, Task
+from scheduler.errors import Fault, HotseatError
 
-# Waiting as long as a round trip costs is at worst twice as dear as knowing the future.
+# Waiting for as long as a switch there and back takes costs at most twice the best possible choice.
 ROUND_TRIP_IN_SWITCHES = 2
 SHORTEST_IDLE_RETURN_S = 5
 
 
-@dataclass
-class Running:
-    entry: TaskState
-    started_s: float
-    progressed_s: float
-    interrupted: bool = False  # a Pause or a Stop is on its way
-    cancelled: bool = False
-
-
 class Seat:
+    """Decides which task computes, and which model loads or unloads."""
+
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.residency = Residency(policy)
+        self._admission = self.residency.admission
         self.queue = Queue()
-        self.running: Running | None = None
+        self.running: TaskState | None = None
         self.wake_at_s = math.inf  # send a Tick then
         self.lingering = False
-        self._target: str | None = None  # a switch, once begun, serves a task of this model
+        self._switching_to: str | None = None  # a switch, once begun, serves a task of this model
         self._linger = Linger()
         self.generator_displaced = False
-        self._warm_ids = count(-1, -1)
+        self._load_only_ids = count(-1, -1)
 
     @property
     def models(self) -> dict[str, Model]:
@@ -62,25 +56,17 @@ class Seat:
     def claims(self, now_s: float) -> list[Claim]:
         return [self._claim(lane, now_s) for lane in self.queue.lanes()]
 
-    def obstacle(self, task: Task, now_s: float) -> Why | None:
-        """Why a task that is optional, such as asking the judge, should not be queued now."""
-        model = self.models[task.model]
-        if self.residency.gauge.stage is Stage.HOLD:
-            return self.residency.gauge.why()
-        return self.residency.shortage(model, now_s) or self.refusal(task, now_s)
-
-    def refusal(self, task: Task, now_s: float) -> Why | None:
+    def why_refused(self, task: Task, now_s: float) -> Why | None:
         """Why a task would be refused on arrival."""
-        model = self.models[task.model]
-        running = (self.running.entry, now_s - self.running.started_s) if self.running else None
-        return self.residency.never_fits(model, now_s) or forecast.too_late(
-            task, self.queue, running, self.residency, now_s
+        too_large = self._admission.why_too_large(self.models[task.model], now_s)
+        return too_large or forecast.why_too_late(
+            task, self.queue, self.running, self.residency, now_s
         )
 
     def _record(self, event: events.Event, now_s: float) -> Iterator[Action]:
         match event:
-            case events.Described():
-                self.residency.describe(event)
+            case events.Prepared():
+                self.residency.prepared(event)
             case events.Profiled(model, costs):
                 self.models[model].costs = costs
             case events.Arrived(task):
@@ -92,46 +78,48 @@ class Seat:
             case events.Cancelled(task_id):
                 yield from self._cancel(task_id)
             case events.Progressed(task_id, usage) if running := self._running(task_id):
-                running.progressed_s, running.entry.usage = now_s, usage
-                busy = self.models[running.entry.task.model]
+                running.progressed_s, running.usage = now_s, usage
+                busy = self.models[running.task.model]
                 yield from self.residency.progressed(busy, usage, now_s)
             case events.Paused(task_id) if running := self._running(task_id):
                 if not running.cancelled:  # if it was, a Finished follows
                     self._vacate(running, now_s)
-                    running.entry.paused_at_s = now_s
-                    self.queue.add(running.entry)
+                    running.paused_at_s = now_s
+                    self.queue.add(running)
             case events.Finished(task_id):
                 yield from self._finish(task_id, now_s)
             case events.Loaded(model, seconds):
                 self.residency.loaded(self.models[model], seconds, now_s)
-            case events.LoadFailed(model, lasting):
-                yield from self._fail_load(self.models[model], lasting, now_s)
+            case events.LoadFailed(model, error):
+                yield from self._fail_load(self.models[model], error, now_s)
             case events.Unloaded(name, seconds):
                 self.models[name].costs = self.models[name].costs.after_unload(seconds)
                 self.residency.gone(self.models[name], now_s)
-            case events.UnloadFailed(name):
+            case events.UnloadFailed(name, error):
                 self.models[name].stay.must_leave = None
                 self.models[name].enter(ModelState.RESIDENT, now_s)
-                heads = [lane.head for lane in self.queue.lanes() if lane.model == self._target]
-                yield from self._fail(heads, Why(Reason.UNLOAD_FAILED))
-                self._target = None
+                heads = [
+                    lane.head for lane in self.queue.lanes() if lane.model == self._switching_to
+                ]
+                yield from self._fail(heads, Why(Reason.UNLOAD_FAILED), error)
+                self._switching_to = None
             case events.LoadedOutside():
-                self.residency.bypassed(event, now_s)
-            case events.Lost(name) if self.models[name].state is ModelState.RESIDENT:
-                yield from self._fail_started(name, Why(Reason.LOST))
+                self.residency.loaded_outside(event, now_s)
+            case events.Lost(name, error) if self.models[name].state is ModelState.RESIDENT:
+                yield from self._fail_started(name, Why(Reason.LOST), error)
                 self.residency.gone(self.models[name], now_s)
             case events.Sampled(sample):
-                computing = self.running.entry.task.model if self.running else None
+                computing = self.running.task.model if self.running else None
                 for action in self.residency.observe(sample, computing, now_s):
                     if isinstance(action, Unload):
                         yield from self._fail_started(action.model, action.why)
                     yield action
 
-    def _running(self, task_id: int) -> Running | None:
-        return self.running if self.running and self.running.entry.task.id == task_id else None
+    def _running(self, task_id: int) -> TaskState | None:
+        return self.running if self.running and self.running.task.id == task_id else None
 
     def _admit(self, task: Task, now_s: float) -> Iterator[Action]:
-        why = self.refusal(task, now_s)
+        why = self.why_refused(task, now_s)
         self._linger.arrived(task, now_s, refused=why is not None)
         if why:
             yield Fail(task, why)
@@ -142,8 +130,8 @@ class Seat:
 
     def _want(self, model: str, priority: Priority, now_s: float) -> None:
         if self.models[model].state is ModelState.ABSENT and not self.queue.lanes(model):
-            task = Task(next(self._warm_ids), "", model, priority)
-            self.queue.add(TaskState(task, now_s, warms_only=True))
+            task = Task(next(self._load_only_ids), "", model, priority)
+            self.queue.add(TaskState(task, now_s, loads_only=True))
 
     def _dismiss(self, model: Model, within_s: float, now_s: float) -> Iterator[Action]:
         if model.state is ModelState.RESIDENT:
@@ -154,7 +142,7 @@ class Seat:
     def _cancel(self, task_id: int) -> Iterator[Action]:
         if running := self._running(task_id):
             running.interrupted = running.cancelled = True
-            yield Stop(running.entry.task, Why(Reason.CANCELLED))
+            yield Stop(running.task, Why(Reason.CANCELLED))
         elif (entry := self.queue.remove(task_id)) and entry.started:
             yield Stop(entry.task, Why(Reason.CANCELLED))
 
@@ -163,47 +151,54 @@ class Seat:
         if running is None:
             return
         self._vacate(running, now_s)
-        entry, model = running.entry, running.entry.task.model
-        self._linger.served(entry, now_s, more_wait=bool(self.queue.lanes(model)))
-        yield from self.residency.served(self.models[model], entry.usage, now_s)
+        model = running.task.model
+        self._linger.served(running, now_s, more_wait=bool(self.queue.lanes(model)))
+        yield from self.residency.served(self.models[model], running.usage, now_s)
 
-    def _vacate(self, running: Running, now_s: float) -> None:
+    def _vacate(self, running: TaskState, now_s: float) -> None:
         self.running = None
-        self.queue.lane(running.entry.task).served_s = now_s
+        self.queue.lane(running.task).served_s = now_s
 
-    def _fail_load(self, model: Model, lasting: bool, now_s: float) -> Iterator[Action]:
+    def _fail_load(self, model: Model, error: HotseatError, now_s: float) -> Iterator[Action]:
         if model.state is not ModelState.LOADING:
             return
         self.residency.gone(model, now_s)
         waiting = [entry for entry in self.queue if entry.task.model == model.name]
         waiting.sort(key=lambda entry: (entry.task.priority.rank, entry.arrived_s))
-        yield from self._fail(waiting if lasting else waiting[:1], Why(Reason.LOAD_FAILED))
+        # A worker may die by chance, so the next task gets a load of its own.
+        failed = waiting[:1] if error.fault is Fault.WORKER_DIED else waiting
+        yield from self._fail(failed, Why(Reason.LOAD_FAILED), error)
 
-    def _fail(self, entries: list[TaskState], why: Why) -> Iterator[Action]:
+    def _fail(
+        self, entries: list[TaskState], why: Why, error: HotseatError | None = None
+    ) -> Iterator[Action]:
         for entry in entries:
             self.queue.remove(entry.task.id)
-            if not entry.warms_only:
-                yield Fail(entry.task, why)
+            if not entry.loads_only:
+                yield Fail(entry.task, why, error)
 
-    def _fail_started(self, model: str, why: Why) -> Iterator[Action]:
+    def _fail_started(
+        self, model: str, why: Why, error: HotseatError | None = None
+    ) -> Iterator[Action]:
         """What has been computed lives in the worker, and goes with it."""
-        if self.running and self.running.entry.task.model == model:
+        if self.running and self.running.task.model == model:
             running, self.running = self.running, None
             if not running.cancelled:
-                yield Fail(running.entry.task, why)
-        yield from self._fail(self.queue.paused(model), why)
+                yield Fail(running.task, why, error)
+        yield from self._fail(self.queue.paused(model), why, error)
 
     def _end_stalls(self, now_s: float) -> Iterator[Action]:
         limit_s, changing = self.policy.stall_s, self.residency.changing
         if self.running:
-            model = self.models[self.running.entry.task.model]
-            condemned_s = model.stay.must_leave_since_s
-            since_s = min(self.running.progressed_s, now_s if condemned_s is None else condemned_s)
+            model = self.models[self.running.task.model]
+            runaway_s = model.stay.must_leave_since_s
+            since_s = min(self.running.progressed_s, now_s if runaway_s is None else runaway_s)
         elif changing and changing.state is ModelState.LOADING:
             model, since_s = changing, changing.active_at_s
         else:
             return
-        if not self._has_come(since_s + limit_s, now_s):
+        if now_s < since_s + limit_s:
+            self._wake_at(since_s + limit_s, now_s)
             return
         why = Why(Reason.STALLED, stalled_s=now_s - since_s, limit_s=limit_s)
         if model.state is ModelState.LOADING:
@@ -214,16 +209,16 @@ class Seat:
     def _release(self, now_s: float) -> Iterator[Action]:
         claims = self.claims(now_s)
         awaited = {claim.lane.model for claim in claims if claim.held is None}
-        if not any(claim.lane.model == self._target for claim in claims):
-            self._target = None
+        if not any(claim.lane.model == self._switching_to for claim in claims):
+            self._switching_to = None
         in_use = {entry.task.model for entry in self.queue.paused()}
         if self.running:
-            in_use.add(self.running.entry.task.model)
-        if self._target and self.models[self._target].stay.must_leave is None:
-            in_use.add(self._target)
+            in_use.add(self.running.task.model)
+        if self._switching_to and self.models[self._switching_to].stay.must_leave is None:
+            in_use.add(self._switching_to)
         yield from self.residency.releases(in_use, awaited, now_s)
         for model in self.residency.residents:
-            self._has_come(model.idle_until_s, now_s)
+            self._wake_at(model.idle_until_s, now_s)
 
     def _advance(self, now_s: float) -> Iterator[Action]:
         while self.residency.changing is None:
@@ -238,7 +233,7 @@ class Seat:
                 continue
             entry = turn.claim.lane.head
             model = self.models[entry.task.model]
-            if why := self._hopeless(entry, model, now_s):
+            if why := self._why_cannot_start(entry, model, now_s):
                 yield from self._fail([entry], why)
             elif model.state is not ModelState.RESIDENT:
                 if not self._should_linger(turn, model, now_s):
@@ -248,33 +243,31 @@ class Seat:
                 yield from self._start(entry, turn.why, now_s)
 
     def _start(self, entry: TaskState, why: Why, now_s: float) -> Iterator[Action]:
-        self._target = None
+        self._switching_to = None
         self.queue.remove(entry.task.id)
-        if entry.warms_only:
+        if entry.loads_only:
             self._linger.last = entry
             return
-        entry.paused_before_s, entry.paused_at_s = entry.paused_s(now_s), None
-        entry.started = True
+        entry.start(now_s)
         entry.reached_bound |= why.reason is Reason.BOUND_REACHED
-        self.running = Running(entry, now_s, now_s)
-        self._has_come(now_s + self.policy.stall_s, now_s)
+        self.running = entry
+        self._wake_at(now_s + self.policy.stall_s, now_s)
         yield Start(entry.task, why)
 
-    def _pause(self, running: Running, now_s: float) -> Iterator[Action]:
-        entry = running.entry
-        if running.interrupted or not self.models[entry.task.model].facts.can_pause:
+    def _pause(self, running: TaskState, now_s: float) -> Iterator[Action]:
+        if running.interrupted or not self.models[running.task.model].facts.can_pause:
             return
-        if ordering.should_pause(entry, self.claims(now_s), self.policy, now_s):
+        if ordering.should_pause(running, self.claims(now_s), self.policy, now_s):
             running.interrupted = True
-            yield Pause(entry.task, Why(Reason.URGENT))
+            yield Pause(running.task, Why(Reason.URGENT))
 
     def _next_turn(self, now_s: float) -> Turn | None:
         claims = self.claims(now_s)
         for claim in claims:
-            self._has_come(claim.latest_start_s, now_s)
-        committed = [claim for claim in claims if claim.lane.model == self._target]
+            self._wake_at(claim.latest_start_s, now_s)
+        committed = [claim for claim in claims if claim.lane.model == self._switching_to]
         if committed and self.models[committed[0].lane.model].thrashed is None:
-            first = min(committed, key=ordering.standing)
+            first = min(committed, key=ordering.place_in_line)
             turn = ordering.next_turn(committed, now_s)
             if turn and turn.why.reason is not Reason.RESIDENT:
                 return turn
@@ -286,26 +279,29 @@ class Seat:
 
     def _claim(self, lane: Lane, now_s: float) -> Claim:
         model = self.models[lane.model]
-        held = self.residency.shortage(model, now_s)
+        held = self._admission.why_must_wait(model, now_s)
         gauge = self.residency.gauge
         if lane.priority is Priority.BACKGROUND and gauge.stage is Stage.HOLD:
             held = held or (None if lane.head.started else gauge.why())
         return Claim(
             lane,
+            model.state is ModelState.RESIDENT,
             self.residency.switch_s(model, now_s),
             model.costs.run_s(lane.head.task),
             ordering.bound_s(self.policy, lane, model.costs.expected_load_s),
             held,
         )
 
-    def _hopeless(self, entry: TaskState, model: Model, now_s: float) -> Why | None:
+    def _why_cannot_start(self, entry: TaskState, model: Model, now_s: float) -> Why | None:
         if model.state is not ModelState.RESIDENT:
-            return self.residency.never_fits(model, now_s) or self.residency.shortage(model, now_s)
-        return None if entry.started else forecast.too_late_to_start(entry.task, model, now_s)
+            return self._admission.why_too_large(model, now_s) or self._admission.why_must_wait(
+                model, now_s
+            )
+        return None if entry.started else forecast.why_too_late_to_start(entry.task, model, now_s)
 
     def _should_linger(self, turn: Turn, model: Model, now_s: float) -> bool:
         last = self._linger.last
-        if last is None or self._target or turn.why.reason is not Reason.FIRST_IN_LINE:
+        if last is None or self._switching_to or turn.why.reason is not Reason.FIRST_IN_LINE:
             return False
         idle = self.models[last.task.model]
         if idle.state is not ModelState.RESIDENT or not self.residency.eviction(model, now_s):
@@ -315,17 +311,18 @@ class Seat:
         round_trip_s = turn.claim.switch_s + idle.costs.expected_load_s
         wait_s = self._linger.wait_s(turn.claim.lane.priority, round_trip_s, len(self.queue))
         until_s = min(idle.active_at_s + wait_s, turn.claim.deadline_start_s)
-        self.lingering = not self._has_come(until_s, now_s)
+        self._wake_at(until_s, now_s)
+        self.lingering = now_s < until_s
         return self.lingering
 
     def _switch(self, model: Model, turn: Turn, now_s: float) -> Action:
-        self._target = model.name
-        why = Why(Reason.WANTED) if turn.claim.lane.head.warms_only else turn.why
+        self._switching_to = model.name
+        why = Why(Reason.WANTED) if turn.claim.lane.head.loads_only else turn.why
         action = self.residency.step_towards(model, why, now_s)
         if action.model == self.policy.generator:
             served = self.models[action.model].stay.served
             self.generator_displaced = isinstance(action, Unload) and served
-        self._has_come(now_s + self.policy.stall_s, now_s)
+        self._wake_at(now_s + self.policy.stall_s, now_s)
         return action
 
     def _return_generator(self, now_s: float) -> None:
@@ -336,12 +333,13 @@ class Seat:
         generator = self.models[self.policy.generator]
         quiet_since_s = max(model.active_at_s for model in self.models.values())
         round_trip_s = ROUND_TRIP_IN_SWITCHES * self.residency.switch_s(generator, now_s)
-        if self._has_come(quiet_since_s + max(round_trip_s, SHORTEST_IDLE_RETURN_S), now_s):
+        return_at_s = quiet_since_s + max(round_trip_s, SHORTEST_IDLE_RETURN_S)
+        self._wake_at(return_at_s, now_s)
+        if return_at_s <= now_s:
             self.generator_displaced = False
             self._want(generator.name, Priority.BACKGROUND, now_s)
 
-    def _has_come(self, moment_s: float, now_s: float) -> bool:
-        """If the moment is still ahead, asks to be woken for it."""
+    def _wake_at(self, moment_s: float, now_s: float) -> None:
+        """Asks for a Tick at that moment, if it is still ahead."""
         if moment_s > now_s:
             self.wake_at_s = min(self.wake_at_s, moment_s)
-        return moment_s <= now_s

@@ -1,4 +1,4 @@
-"""What the core queues. A task is one call to one model; the core never sees its text."""
+"""What the core queues. It never sees the text of a prompt."""
 
 import math
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from enum import StrEnum
 
 
 class Priority(StrEnum):
+    """How urgent a job is."""
+
     INTERACTIVE = "interactive"
     NORMAL = "normal"
     BACKGROUND = "background"
@@ -21,13 +23,15 @@ _RANKS = {priority: rank for rank, priority in enumerate(Priority)}
 
 @dataclass(frozen=True, slots=True)
 class Task:
+    """One call to one model."""
+
     id: int
     job: str
     model: str
     priority: Priority = Priority.NORMAL
     deadline_at_s: float = math.inf
     prompt_tokens: int = 0  # estimated, less the prefix that is expected to be reused
-    output_tokens: int = 0  # the cap on a generation; 0 for a read
+    decode_tokens: int = 0  # at most. The first token comes out of the prefill, and is not one.
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,95 +1,127 @@
-"""Puts the daemon's parts together, and does its housekeeping."""
+"""Puts the daemon's parts together, and starts and stops them."""
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import asdict
 
-from scheduler.daemon.chores import Chores
+from scheduler.aliases import Json
+from scheduler.daemon.catalog import ModelCatalog
 from scheduler.daemon.dispatcher import Dispatcher
-from scheduler.daemon.intake import Desk
+from scheduler.daemon.generations import Generations
+from scheduler.daemon.intake import Intake
+from scheduler.daemon.judgments.answering import Judgments
 from scheduler.daemon.judgments.audits import Auditor
+from scheduler.daemon.judgments.lasting import LastingJobs, MakeReply
+from scheduler.daemon.judgments.rules import RuleFinder
 from scheduler.daemon.observe.metrics import Metrics
 from scheduler.daemon.observe.profiling import Profiler
-from scheduler.daemon.patience import RETRY_EVERY_S
+from scheduler.daemon.observe.status import status
 from scheduler.daemon.storage.history import History
 from scheduler.daemon.storage.jobstore import JobStore
-from scheduler.engines.table import Fleet
-from scheduler.errors import Fault, HotseatError
+from scheduler.daemon.storage.lessons import LessonStore
+from scheduler.engines.engine_set import EngineSet
+from scheduler.errors import HotseatError
 from scheduler.memory.sensor import Sensor
 from scheduler.settings import Settings
-from scheduler.units import size
 
 log = logging.getLogger(__name__)
 
+SAMPLE_EVERY_S = 0.5
 AUDIT_EVERY_S = 1
 FLUSH_EVERY_S = 5
 PRUNE_EVERY_S = 600
 
 
 class Daemon:
-    def __init__(self, settings: Settings, engines: Fleet, sensor: Sensor) -> None:
-        self._engines = engines
-        self.history = History(settings.state_dir)
-        self.store = JobStore(settings.state_dir)
-        self.dispatcher = Dispatcher(settings.policy(), engines, sensor, self.history)
-        self.desk = Desk(settings, engines, self.dispatcher, self.history)
-        self.auditor = Auditor(self.desk)
-        self.metrics = Metrics(self.desk)
-        self.profiler = Profiler(self.desk)
-        self.history.observers += [self.metrics.observe, self.profiler.observe]
+    """Builds each part and hands it the others that it needs. Only routes are given the whole."""
+
+    def __init__(self, settings: Settings, sensor: Sensor, make_reply: MakeReply) -> None:
+        """`make_reply` gives a lasting job's result the form in which it is stored."""
+        self.settings, policy = settings, settings.policy()
+        self.engines = engines = EngineSet(settings, sensor, settings.limits.stall)
+        self.history = history = History(settings.state_dir)
+        self.job_store = JobStore(settings.state_dir)
+        self.lessons = LessonStore(settings.state_dir)
+        self.catalog = catalog = ModelCatalog(engines, policy)
+        self.dispatcher = dispatcher = Dispatcher(policy, catalog, engines, sensor, history)
+        self.intake = intake = Intake(settings, dispatcher, history)
+        self.generations = Generations(catalog, intake, dispatcher)
+        self.rules = RuleFinder(settings, catalog, self.lessons)
+        self.judgments = judgments = Judgments(catalog, self.rules, intake, dispatcher, history)
+        self.lasting = LastingJobs(self.job_store, judgments, make_reply)
+        self.auditor = Auditor(settings.audits, judgments, intake, dispatcher, history)
+        self.metrics = Metrics(dispatcher.view, settings.models)
+        self.profiler = Profiler(settings, catalog, intake, dispatcher, judgments)
+        history.observers += [self.metrics.observe, self.profiler.observe]
         self._preparing: list[asyncio.Task[None]] = []
-        self._chores = Chores(self.dispatcher.sample)
+        self._periodic: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
-        self._engines.start()
-        self._preparing = [asyncio.create_task(self._prepare(name)) for name in self.desk.engines]
-        self._chores.add(self.flush, FLUSH_EVERY_S)
-        self._chores.add(self._prune, PRUNE_EVERY_S)
-        if self.desk.settings.audits.enabled:
-            self._chores.add(self.auditor.begin_if_idle, AUDIT_EVERY_S)
-        self._chores.start()
+        self.engines.start()
+        periods = {
+            self._sample: SAMPLE_EVERY_S,
+            self.flush: FLUSH_EVERY_S,
+            self._prune: PRUNE_EVERY_S,
+        }
+        if self.settings.audits.enabled:
+            periods[self.auditor.begin_if_idle] = AUDIT_EVERY_S
+        self._periodic = [asyncio.create_task(_repeat(*period)) for period in periods.items()]
+        preparing = map(self.catalog.prepare_at_start, self.catalog.records.values())
+        self._preparing = list(map(asyncio.create_task, preparing))
+        self.lasting.start()
 
     async def stop_work(self) -> None:
+        await self.lasting.stop()
         for preparing in self._preparing:
             preparing.cancel()
-        await self.desk.close()
+        self.catalog.close()
+        await self.intake.close()
         await self.dispatcher.close()
+        await self.engines.close()
 
     async def close(self) -> None:
-        self._chores.pause()
+        for periodic in self._periodic:
+            periodic.cancel()
         await self.flush()
-        self._chores.close()
         self.history.close()
-        self.store.close()
+        self.job_store.close()
+
+    def status(self) -> Json:
+        foreign = {name: asdict(held) for name, held in self.engines.foreign_models().items()}
+        outside = {"strangers": foreign, "bypasses": self.dispatcher.outside.recent_loads()}
+        lessons = self.lessons.by_name.items()
+        return status(self.settings, self.catalog, self.dispatcher) | {
+            "ollama": self.engines.ollama and self.engines.ollama.status() | outside,
+            "stale_lessons": [name for name, lesson in lessons if self.rules.stale_for(lesson)],
+            "history_error": self.history.error,
+            "audits": self.auditor.status(),
+            "jobs_error": self.job_store.error,
+        }
 
     async def flush(self) -> None:
-        models, prepared = self.dispatcher.seat.models, self.desk.weights.items()
-        await self.history.flush(
-            {(name, one.identity): models[name].costs for name, one in prepared}
-        )
+        costs = {
+            (name, record.facts.identity): self.dispatcher.view.model(name).costs
+            for name, record in self.catalog.records.items()
+            if record.facts
+        }
+        await self.history.flush(costs)
+
+    async def _sample(self) -> None:
+        self.dispatcher.sample()
 
     async def _prune(self) -> None:
-        await asyncio.to_thread(self._engines.tidy)
+        await asyncio.to_thread(self.engines.snapshots.prune)
         with suppress(HotseatError):  # the store reports it
-            await self.store.prune(self.desk.settings.limits.keep_results)
+            await self.job_store.prune(self.settings.limits.keep_results)
 
-    async def _prepare(self, model: str) -> None:
-        """Ollama may well start after us, and a model in it is adopted only once it is prepared."""
-        telling = asyncio.create_task(self._log_download(model))
+
+async def _repeat(work: Callable[[], Awaitable[None]], every_s: float) -> None:
+    """On the event loop's clock, which a jump of the wall clock does not move."""
+    while True:
         try:
-            while True:
-                try:
-                    return await self.desk.prepare(model)
-                except HotseatError as error:
-                    if error.fault is not Fault.ENGINE_AWAY:
-                        return log.error("%s", error)
-                await asyncio.sleep(RETRY_EVERY_S)
-        finally:
-            telling.cancel()
-
-    async def _log_download(self, model: str) -> None:
-        while True:
-            await asyncio.sleep(FLUSH_EVERY_S)
-            if download := self.desk.engines[model].status().get("download"):
-                done, total = size(download["done_bytes"]), size(download["total_bytes"])
-                log.info("downloading %s: %s of %s", model, done, total)
+            await work()
+        except Exception:
+            log.exception("%s failed", work.__name__)
+        await asyncio.sleep(every_s)

@@ -1,9 +1,9 @@
-"""Owns the core, feeds it events, and carries out its actions on the engines."""
+"""The only holder of the seat: feeds it events, and carries out its actions on the engines."""
 
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,16 +12,19 @@ from typing import Any
 from scheduler.core import actions, events
 from scheduler.core.actions import Reason
 from scheduler.core.costs import Costs
+from scheduler.core.models import ModelFacts
 from scheduler.core.policy import Policy
 from scheduler.core.seat import Seat
+from scheduler.core.tasks import Priority, Task
+from scheduler.core.view import SeatView
+from scheduler.daemon.catalog import ModelCatalog
 from scheduler.daemon.clock import now_s
-from scheduler.daemon.jobs import Ticket
-from scheduler.daemon.outside import Bypasses
+from scheduler.daemon.jobs import Job, OpenTask
+from scheduler.daemon.outside import OutsideChanges
 from scheduler.daemon.refusals import refusal
 from scheduler.daemon.storage.history import History
-from scheduler.engines.protocol import Engine, Weights
-from scheduler.engines.table import Fleet
-from scheduler.engines.work import Call, CallEvent, Done, Outcome, Step, Warm
+from scheduler.engines.engine_set import EngineSet
+from scheduler.engines.work import Call, CallEvent, Done, LoadOnly, Outcome, Step
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sensor import SENSOR_ERRORS, Sensor
 
@@ -29,22 +32,6 @@ log = logging.getLogger(__name__)
 
 OLDEST_USEFUL_SAMPLE_S = 1
 ROUTINE_STARTS = (Reason.RESIDENT, Reason.FIRST_IN_LINE)
-ENGINES_OWN_REASONS = (Reason.LOAD_FAILED, Reason.UNLOAD_FAILED, Reason.LOST)
-
-
-def described(model: str, engine: Engine, weights: Weights, costs: Costs) -> events.Described:
-    settings = engine.settings
-    return events.Described(
-        model,
-        settings.footprint or weights.estimate_bytes,
-        costs,
-        settings.idle_unload,
-        estimate_is_final=settings.footprint is not None,
-        can_pause=engine.traits.can_pause and weights.kind is events.ModelKind.GENERATES,
-        working_bytes=weights.working_bytes,
-        kind=weights.kind,
-        fills_a_cache=weights.fills_a_cache,
-    )
 
 
 async def _nothing_to_compute() -> AsyncIterator[CallEvent]:
@@ -52,103 +39,126 @@ async def _nothing_to_compute() -> AsyncIterator[CallEvent]:
 
 
 class Dispatcher:
-    def __init__(self, policy: Policy, engines: Fleet, sensor: Sensor, history: History) -> None:
-        self.seat = Seat(policy)
+    """Holds the seat and every open task. Other code reads the seat through `view`."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        catalog: ModelCatalog,
+        engines: EngineSet,
+        sensor: Sensor,
+        history: History,
+    ) -> None:
+        self._seat = Seat(policy)
+        self.view = SeatView(self._seat, now_s)
+        self.outside = OutsideChanges(catalog, self.view, history)
         self.loads = 0
         self.sensor_error: str | None = None
-        self.warnings: dict[str, actions.Why] = {}  # the latest about each model
-        self.bypasses = Bypasses(self.seat, engines, history)
-        self._engines = engines
-        self._sensor = sensor
-        self._history = history
-        self._tickets: dict[int, Ticket] = {}
+        self._records, self._engines = catalog.records, engines
+        self._sensor, self._history = sensor, history
+        self._open: dict[str, dict[int, OpenTask]] = {}  # by job, and then by task
         self._loading: dict[str, asyncio.Task[None]] = {}
-        self._engine_error: HotseatError | None = None
         self._switch_began_s: float | None = None
         self._sampled_s = -math.inf
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at_s = math.inf
-        self._chores: set[asyncio.Task[None]] = set()
+        self._background: set[asyncio.Task[None]] = set()
         self._closed = False
+        catalog.on_prepared = self._add_model
 
-    def submit(self, ticket: Ticket) -> None:
-        """The ticket's result ends it: whoever sets or cancels that early also ends its task."""
+    def submit(self, tasks: Sequence[OpenTask]) -> None:
         if now_s() - self._sampled_s > OLDEST_USEFUL_SAMPLE_S:
             self.sample()
-        task = ticket.task
-        self._tickets[task.id] = ticket
-        ticket.result.add_done_callback(lambda _: self.withdraw(ticket))
-        self._history.arrival(task)
-        self.tell(events.Arrived(task))
+        for one in tasks:  # all of them first, so that the first call knows that more follow
+            self._open.setdefault(one.job.id, {})[one.task.id] = one
+        for one in tasks:
+            self._history.arrival(one.task)
+            self._tell(events.Arrived(one.task))
 
-    def withdraw(self, ticket: Ticket) -> None:
-        if self._tickets.pop(ticket.task.id, None):
-            self.tell(events.Cancelled(ticket.task.id))
+    def open_tasks(self, job: Job) -> list[OpenTask]:
+        """The newest come first: ending the oldest would give the seat to the next of them."""
+        return list(reversed(self._open.get(job.id, {}).values()))
 
-    def describe(self, event: events.Described) -> None:
-        self.tell(event)
-        self.sample(adopting=event.model)
+    def end_early(self, task: OpenTask, outcome: Outcome | HotseatError) -> None:
+        if self._end(task.task, outcome):
+            self._tell(events.Cancelled(task.task.id))
 
-    def sample(self, adopting: str | None = None) -> None:
-        found = ((name, engine.footprint()) for name, engine in self._engines.by_model.items())
+    def load_soon(self, model: str, priority: Priority) -> None:
+        self._tell(events.Wanted(model, priority))
+
+    def dismiss(self, model: str, within_s: float) -> None:
+        """The model leaves, unless it is used again within that time."""
+        if self.view.state(model):
+            self._tell(events.Dismissed(model, within_s))
+
+    def set_costs(self, model: str, costs: Costs) -> None:
+        self._tell(events.Profiled(model, costs))
+
+    def sample(self, just_prepared: str | None = None) -> None:
+        """Tells the core the state of memory."""
+        found = ((name, record.driver.footprint()) for name, record in self._records.items())
         footprints = {name: held for name, held in found if held}
-        strangers = self._engines.strangers()
+        foreign = self._engines.foreign_models()
         self._sampled_s, sample = now_s(), None
         try:
-            sample = replace(self._sensor.sample(footprints, now_s()), strangers=strangers)
+            sample = replace(self._sensor.sample(footprints, now_s()), foreign=foreign)
             self.sensor_error = None
         except SENSOR_ERRORS as error:
             if self.sensor_error is None:
                 log.warning("memory sensor failed, so one model is kept at a time: %r", error)
             self.sensor_error = repr(error)
-        for event in (events.Sampled(sample), *self.bypasses.find(footprints, strangers, adopting)):
-            self.tell(event)
+        for event in (
+            events.Sampled(sample),
+            *self.outside.find(footprints, foreign, just_prepared),
+        ):
+            self._tell(event)
         if sample:
-            self._history.sample(sample, self.seat.residency.gauge.stage)
+            self._history.sample(sample, self._seat.residency.gauge.stage)
 
-    def tell(self, event: events.Event) -> None:
+    async def close(self) -> None:
+        self._closed = True
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+
+    def _add_model(self, model: str, facts: ModelFacts) -> None:
+        self._tell(events.Prepared(model, facts, self._history.costs(model, facts.identity)))
+        self.sample(just_prepared=model)
+
+    def _tell(self, event: events.Event) -> None:
         if self._closed:
             return
-        for action in self.seat.handle(event, now_s()):
+        for action in self._seat.handle(event, now_s()):
             self._history.action(action)
             self._carry_out(action)
         # A timer that comes too early costs one Tick, which is less than moving it every time.
-        if self.seat.wake_at_s < self._timer_at_s:
+        if self._seat.wake_at_s < self._timer_at_s:
             if self._timer:
                 self._timer.cancel()
-            self._timer_at_s = self.seat.wake_at_s
+            self._timer_at_s = self._seat.wake_at_s
             self._timer = asyncio.get_running_loop().call_later(
                 self._timer_at_s - now_s(), self._tick
             )
 
-    async def close(self) -> None:
-        self._closed = True
-        for chore in self._chores:
-            chore.cancel()
-        await asyncio.gather(*self._chores, return_exceptions=True)
-        await self._engines.close()
-
     def _tick(self) -> None:
         self._timer_at_s = math.inf
-        self.tell(events.Tick())
+        self._tell(events.Tick())
 
     def _carry_out(self, action: actions.Action) -> None:
-        engines = self._engines.by_model
         match action:
             case actions.Start(task, why):
                 if why.reason not in ROUTINE_STARTS:
                     log.info("starting job %s on %s: %s", task.job, task.model, why)
-                self._start(self._tickets[task.id])
+                self._start(self._open[task.job][task.id])
             case actions.Pause(task, why):
                 log.info("pausing job %s on %s: %s", task.job, task.model, why)
-                engines[task.model].pause(task.id)
+                self._records[task.model].driver.pause(task.id)
             case actions.Stop(task, why):
                 log.info("stopping job %s on %s: %s", task.job, task.model, why)
-                engines[task.model].stop(task.id)
-            case actions.Fail(task, why) if ticket := self._tickets.get(task.id):
+                self._records[task.model].driver.stop(task.id)
+            case actions.Fail(task, why, error):
                 log.info("failing job %s on %s: %s", task.job, task.model, why)
-                own_error = why.reason in ENGINES_OWN_REASONS and self._engine_error
-                self._settle(ticket, own_error or refusal(task.model, why))
+                self._end(task, error or refusal(task.model, why))
             case actions.Load(model, why):
                 log.info("loading %s: %s", model, why)
                 self._loading[model] = self._spawn(self._load(model))
@@ -160,104 +170,98 @@ class Dispatcher:
                 self._engines.keep_spare(keep)
             case actions.Warn(model, why):
                 log.warning("%s is a runaway, and will be recycled: %s", model, why)
-                self.warnings[model] = why
+                self._records[model].last_runaway = why
 
-    def _spawn(self, chore: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(chore)
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
         return task
 
-    def _start(self, ticket: Ticket) -> None:
-        task, job = ticket.task, ticket.job
-        engine = self._engines.by_model[task.model]
-        ticket.running_since_s = now_s()
-        if ticket.started:
-            engine.resume(task.id)
-            return
-        ticket.started = True
-        job.unstarted[task.model] -= 1
-        call = Call(task.id, job.id, ticket.work, more_follow=job.unstarted[task.model] > 0)
-        running = _nothing_to_compute() if isinstance(ticket.work, Warm) else engine.run(call)
-        self._spawn(self._follow(ticket, running))
+    def _end(self, task: Task, outcome: Outcome | HotseatError) -> bool:
+        """A task's first outcome stands. False if this is a later one."""
+        if (ended := self._open.get(task.job, {}).pop(task.id, None)) is None:
+            return False
+        if not self._open[task.job]:
+            del self._open[task.job]
+        ended.end(outcome)
+        return True
 
-    async def _follow(self, ticket: Ticket, call: AsyncIterator[CallEvent]) -> None:
-        task_id = ticket.task.id
+    def _start(self, starting: OpenTask) -> None:
+        task, work = starting.task, starting.work
+        driver = self._records[task.model].driver
+        starting.running_since_s = now_s()
+        if starting.started:
+            driver.resume(task.id)
+            return
+        starting.started = True
+        others = self._open[task.job].values()
+        more_follow = any(one.task.model == task.model and not one.started for one in others)
+        call = Call(task.id, task.job, work, more_follow)
+        reports = _nothing_to_compute() if isinstance(work, LoadOnly) else driver.run(call)
+        self._spawn(self._follow(starting, reports))
+
+    async def _follow(self, running: OpenTask, reports: AsyncIterator[CallEvent]) -> None:
+        task = running.task
         outcome: Outcome | HotseatError = HotseatError(Fault.INTERNAL, "The engine gave no answer.")
         try:
-            async for event in call:
+            async for event in reports:
                 if isinstance(event, Step):
-                    ticket.usage = event.usage
-                    self.tell(events.Progressed(task_id, event.usage))
-                    if ticket.on_step:
-                        ticket.on_step(event)
+                    running.usage = event.usage
+                    self._tell(events.Progressed(task.id, event.usage))
+                    if running.on_step:
+                        running.on_step(event)
                 elif isinstance(event, Done):
                     outcome = event.outcome
                 else:
-                    self._stop_clock(ticket)
-                    self.tell(events.Paused(task_id))
+                    running.stop_clock()
+                    self._tell(events.Paused(task.id))
         except HotseatError as error:
             outcome = error
         finally:
-            self._stop_clock(ticket)
-            ticket.job.usage += ticket.usage
-            self._history.finish(ticket.task, ticket.usage)
-            self._settle(ticket, outcome)
-            first = not self.seat.models[ticket.task.model].stay.served
-            if first:  # it may be evicted at once, before the sampler has seen its footprint
-                self.sample()
-            # Callers hear first, so that identical reads are withdrawn before the next starts.
-            await asyncio.sleep(0)
-            self.tell(events.Finished(task_id))
-
-    @staticmethod
-    def _stop_clock(ticket: Ticket) -> None:
-        if ticket.running_since_s is not None:
-            ticket.job.run_s += now_s() - ticket.running_since_s
-            ticket.running_since_s = None
-
-    def _settle(self, ticket: Ticket, outcome: Outcome | HotseatError) -> None:
-        self._tickets.pop(ticket.task.id, None)
-        ticket.settle(outcome)
+            running.stop_clock()
+            running.job.usage += running.usage
+            self._history.finish(task, running.usage)
+            self._end(task, outcome)  # before the seat is free, so that no identical read starts
+            if not self._seat.models[task.model].stay.served:
+                self.sample()  # it may be evicted at once, before its footprint has been seen
+            self._tell(events.Finished(task.id))
 
     async def _load(self, model: str) -> None:
-        engine = self._engines.by_model[model]
+        driver = self._records[model].driver
         began_s, self._switch_began_s = self._switch_began_s or now_s(), None
         try:
-            seconds = await engine.load(on_lost=partial(self._lose, model))
+            seconds = await driver.load(on_lost=partial(self._lose, model))
         except HotseatError as error:
             with suppress(HotseatError):
-                await engine.unload()
+                await driver.unload()
             log.warning("loading %s failed: %s", model, error.fault)
-            self._engine_error = error
-            self.tell(events.LoadFailed(model, lasting=error.fault is not Fault.WORKER_DIED))
+            self._tell(events.LoadFailed(model, error))
             return
         self.loads += 1
         self._history.event("loaded", model=model, seconds=seconds)
-        waiting = [ticket for ticket in self._tickets.values() if ticket.task.model == model]
-        for job, since_s in {ticket.job: ticket.arrived_s for ticket in waiting}.items():
-            job.load_s += now_s() - max(began_s, since_s)
-        self.tell(events.Loaded(model, seconds))
+        for tasks in self._open.values():
+            if first := next((one for one in tasks.values() if one.task.model == model), None):
+                first.job.load_s += now_s() - max(began_s, first.arrived_s)
+        self._tell(events.Loaded(model, seconds))
 
     async def _unload(self, model: str) -> None:
         began_s = now_s()
         if loading := self._loading.pop(model, None):
             loading.cancel()
         try:
-            await self._engines.by_model[model].unload()
+            await self._records[model].driver.unload()
         except HotseatError as error:
             log.warning("%s", error)
-            self._engine_error = error
-            self.tell(events.UnloadFailed(model))
+            self._tell(events.UnloadFailed(model, error))
             return
         seconds = now_s() - began_s
         self._history.event("unloaded", model=model, seconds=seconds)
         self.sample()  # the next load is decided on the room that there is now
-        self.tell(events.Unloaded(model, seconds))
-        self._switch_began_s = began_s if self.seat.residency.changing else None
+        self._tell(events.Unloaded(model, seconds))
+        self._switch_began_s = began_s if self.view.is_switching() else None
 
     def _lose(self, model: str, error: HotseatError) -> None:
-        self._engine_error = error
         log.warning("the worker of %s died", model)
         self._history.event("lost", model=model)
-        self.tell(events.Lost(model))
+        self._tell(events.Lost(model, error))

@@ -8,8 +8,8 @@ from scheduler.engines.work import USUAL_BYTES_PER_TOKEN, shared_length
 NEWEST_WEIGHT = 0.2
 
 
-class Estimator:
-    """For one model."""
+class TokenEstimator:
+    """Learns one model's bytes per token, and remembers how its recent prompts began."""
 
     def __init__(self, prompts_kept: int) -> None:
         self._recent: deque[bytes] = deque(maxlen=prompts_kept)

@@ -1,57 +1,81 @@
-"""Runs a generation or an embedding, and streams its steps."""
+"""Runs a generation or an embedding."""
 
 import asyncio
 from collections.abc import AsyncGenerator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from scheduler.daemon.intake import Desk
-from scheduler.daemon.jobs import Job
-from scheduler.daemon.patience import Patience
+from scheduler.core import routing
+from scheduler.daemon.catalog import ModelCatalog
+from scheduler.daemon.dispatcher import Dispatcher
+from scheduler.daemon.intake import Intake
+from scheduler.daemon.jobs import Job, JobOptions
 from scheduler.engines.work import Generate, Outcome, Step, Work
-from scheduler.errors import HotseatError
+
+# A model that its caller has no more use for is the first to go, but others may still want it.
+DISMISSED_WITHIN_S = 60
 
 
+@dataclass
 class Generation:
-    outcome: Outcome
+    """A request for text or vectors. Its job, route and outcome are set as it runs."""
 
-    def __init__(self, desk: Desk, job: Job, model: str, work: Work, context: int = 0) -> None:
-        """`context` is what the caller asks of a model that the settings do not list."""
-        self.job, self.asked_for, self.model = job, model, model
-        self._desk, self._work, self._context = desk, work, context
-        self._patience = Patience(desk, job)
+    asked_for: str
+    work: Work
+    options: JobOptions
+    size_bytes: int
+    context: int = 0  # what the caller asks of a model that the settings do not list
+    dismisses_model: bool = False
+    job: Job = field(init=False)
+    route: routing.Route = field(init=False)
+    outcome: Outcome = field(init=False)
 
-    async def whole(self) -> list[Step]:
-        if isinstance(self._work, Generate):
-            self._work = replace(self._work, is_streamed=False)
+    def __post_init__(self) -> None:
+        self.model = self.asked_for  # until it has been found
 
-        async def attempt() -> list[Step]:
-            return [step async for step in self._attempt()]
 
-        return await self._patience.through(attempt)
+class Generations:
+    """Takes a generation from its model's name to its steps."""
 
-    async def steps(self) -> AsyncGenerator[Step]:
-        """Text that has been sent cannot be taken back, so from then on a failure is final."""
-        begun = False
-        while True:
-            try:
-                async for step in self._attempt():
-                    begun = True
-                    yield step
-                return
-            except HotseatError as error:
-                if begun:
-                    raise
-                await self._patience.wait_out(error)
+    def __init__(self, catalog: ModelCatalog, intake: Intake, dispatcher: Dispatcher) -> None:
+        self._catalog, self._intake, self._dispatcher = catalog, intake, dispatcher
 
-    async def _attempt(self) -> AsyncGenerator[Step]:
+    async def run(self, generation: Generation, *, streamed: bool) -> AsyncGenerator[Step]:
+        """Once a step has been given out it cannot be taken back, so later failures are final."""
+        if isinstance(generation.work, Generate):
+            generation.work = replace(generation.work, is_streamed=streamed)
+
+        async def begin() -> tuple[list[Step], AsyncGenerator[Step]]:
+            steps, first = self._attempt(generation), []
+            async for step in steps:
+                first.append(step)
+                if streamed:
+                    break
+            return first, steps
+
+        with self._intake.job(generation.options, 1, generation.size_bytes) as generation.job:
+            first, rest = await self._intake.retry_while_engine_away(generation.job, begin)
+            for step in first:
+                yield step
+            async for step in rest:
+                yield step
+        if generation.dismisses_model:
+            await self.dismiss(generation.model)
+
+    async def dismiss(self, asked_for: str) -> None:
+        self._dispatcher.dismiss((await self._catalog.find(asked_for)).name, DISMISSED_WITHIN_S)
+
+    async def _attempt(self, generation: Generation) -> AsyncGenerator[Step]:
         """Steps wait here for a slow reader, so that it never holds the seat."""
-        desk = self._desk
-        self.model = await desk.find(self.asked_for, self._context)
-        await desk.prepare(self.model, self.job.deadline_at_s)
+        asked_for, job = generation.asked_for, generation.job
+        model = await self._catalog.find(asked_for)
+        generation.model = model.name
+        generation.route = routing.route_to_first_model(asked_for, self._dispatcher.view.policy)
+        model.driver.ask_for_context(generation.context)
+        await self._catalog.prepare(model, job.deadline_at_s)
         steps: asyncio.Queue[Step | None] = asyncio.Queue()
-        [result] = desk.submit(self.job, self.model, [self._work], steps.put_nowait)
+        [result] = self._intake.submit(job, model, [generation.work], steps.put_nowait)
         result.add_done_callback(lambda _: steps.put_nowait(None))
         while step := await steps.get():
             if step.text or step.odds or step.thinking or step.chunk:
                 yield step
-        self.outcome = result.result()
+        generation.outcome = result.result()

@@ -1,30 +1,26 @@
-"""Takes jobs in, and turns their work into tasks for the dispatcher."""
+"""Takes jobs in, within the limits, and turns their work into tasks for the dispatcher."""
 
 import asyncio
-import difflib
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
+from typing import TypeVar
 
 from scheduler.core.actions import Reason, Why
-from scheduler.core.routing import AUTO_NAMES
 from scheduler.core.tasks import Priority, Task, Usage
+from scheduler.daemon.catalog import ENGINE_RETRY_S, ModelRecord
 from scheduler.daemon.clock import now_s
-from scheduler.daemon.dispatcher import Dispatcher, described
-from scheduler.daemon.estimates import Estimator
-from scheduler.daemon.jobs import Job, Ticket, new_job_id
-from scheduler.daemon.judgments.request import JobOptions
-from scheduler.daemon.refusals import refusal
-from scheduler.daemon.sharing import KEPT_FOR_RETRY_S, Shared, SharedReads, share_key
+from scheduler.daemon.dispatcher import Dispatcher
+from scheduler.daemon.jobs import Job, JobKind, JobOptions, OpenTask, new_job_id
+from scheduler.daemon.refusals import refusal, stopping
+from scheduler.daemon.sharing import KEPT_FOR_RETRY_S, SharedReading, SharedReads, share_key
 from scheduler.daemon.storage.history import History
-from scheduler.daemon.storage.lessons import LessonStore
-from scheduler.engines.protocol import Weights
-from scheduler.engines.table import Fleet
 from scheduler.engines.work import Embed, Generate, Outcome, Read, Reading, Step, Work
 from scheduler.errors import Fault, HotseatError
+from scheduler.retrying import retry
 from scheduler.settings import Settings
 from scheduler.units import MIB, size
 
@@ -36,73 +32,64 @@ MOST_BYTES_PER_TOKEN = 32
 # The reply has to be back by the deadline, so work ends a little before it.
 REPLY_MARGIN_S = 0.1
 SHUTDOWN_GRACE_S = 5
+DRAIN_POLL_S = 0.05
+SIGNAL_AFTER_DRAIN_S = 15
 
-STOPPING = "The daemon is stopping."
+T = TypeVar("T")
+_task_ids = count(1)
 
 
-class Desk:
-    def __init__(
-        self, settings: Settings, fleet: Fleet, dispatcher: Dispatcher, history: History
-    ) -> None:
-        self.settings = settings
-        self.fleet = fleet
-        self.engines = fleet.by_model
-        self.dispatcher = dispatcher
-        self.history = history
-        self.lessons = LessonStore(settings.state_dir)
-        self.on_job: Callable[[], None] = lambda: None  # for any job but an audit
+def make_task(
+    job: Job, model: ModelRecord, work: Work, text: bytes, after: bytes | None = None
+) -> Task:
+    """`text` is the work's flat prompt, and `after` that of the task before it in its batch."""
+    depth_share = work.depth_share if isinstance(work, Read) else 1
+    prompt_tokens = model.estimator.new_tokens(text, depth_share, after)
+    decode_tokens = (
+        (work.max_tokens or model.driver.context) - 1 if isinstance(work, Generate) else 0
+    )
+    return Task(
+        next(_task_ids),
+        job.id,
+        model.name,
+        job.priority,
+        job.deadline_at_s,
+        prompt_tokens,
+        decode_tokens,
+    )
+
+
+class Intake:
+    """Opens and ends jobs, and submits their work."""
+
+    def __init__(self, settings: Settings, dispatcher: Dispatcher, history: History) -> None:
+        self._settings, self._dispatcher, self._history = settings, dispatcher, history
         self.jobs: set[Job] = set()
-        self.drains = 0  # restarts that are waiting for the jobs in hand
-        self.weights: dict[str, Weights] = {}  # of each model that has been prepared
-        self.errors: dict[str, HotseatError] = {}  # why a model could not be prepared
-        self._estimators: dict[str, Estimator] = {}
+        self.on_job: Callable[[Job], None] = lambda job: None  # before it queues any work
         self._shared = SharedReads()
-        self._task_ids = count(1)
         self._queued_questions = self._queued_bytes = 0
-        self._closing = asyncio.get_running_loop().create_future()
-
-    async def find(self, name: str, context: int = 0) -> str:
-        """The model that a request goes to first."""
-        if name in AUTO_NAMES and (first := self.settings.generator or self.settings.judge):
-            return first
-        await self.fleet.discover(name, context)
-        if found := self.fleet.find(name):
-            return found
-        listed = self.settings.models
-        known = difflib.get_close_matches(name[:200], listed, len(listed) or 1, 0)
-        problem = f"There is no model called {name[:200]!r}."
-        if name in AUTO_NAMES:
-            problem = "`auto` needs a `generator` or a `judge` in the settings."
-        elif self.fleet.ollama:
-            problem = f"There is no model called {name[:200]!r}, here or in Ollama."
-        raise HotseatError(
-            Fault.UNKNOWN_MODEL, f"{problem} The settings name: {', '.join(known) or 'no models'}."
-        )
+        self._drains = 0  # restarts that are waiting for the open jobs
+        self._closed = False
 
     @contextmanager
     def job(
         self,
-        timing: JobOptions,
-        *,
-        questions: int,
-        size_bytes: int,
+        options: JobOptions,
+        questions: int = 1,
+        size_bytes: int = 0,
+        kind: JobKind = JobKind.LIVE,
         job_id: str | None = None,
-        is_audit: bool = False,
     ) -> Iterator[Job]:
-        """Whatever is still open when the block ends is dropped.
-
-        A lasting job brings its own id. It can wait on disk, so it leaves half of the queue free.
-        """
-        self._check_space(questions, size_bytes, share=0.5 if job_id else 1)
-        job = Job(job_id or new_job_id(), timing.priority or Priority.NORMAL, now_s(), is_audit)
-        job.lasting = job_id is not None
-        if not is_audit:
-            self.on_job()
+        """Tasks that are still open when the block ends are dropped."""
+        # A lasting job can wait on disk, so those leave half of the queue free.
+        self._check_space(questions, size_bytes, share=0.5 if kind is JobKind.LASTING else 1)
+        job = Job(job_id or new_job_id(), kind, options.priority or Priority.NORMAL, now_s())
+        self.on_job(job)
         loop, timer, fault = asyncio.get_running_loop(), None, None
-        if timing.deadline_s:
-            allowed_s = timing.deadline_s - min(REPLY_MARGIN_S, timing.deadline_s / 10)
+        if options.deadline_s:
+            allowed_s = options.deadline_s - min(REPLY_MARGIN_S, options.deadline_s / 10)
             job.deadline_at_s = job.arrived_s + allowed_s
-            timer = loop.call_later(allowed_s, self._expire, job)
+            timer = loop.call_later(allowed_s, self.drop_tasks, job, Reason.DEADLINE)
         self.jobs.add(job)
         self._queued_questions += questions
         self._queued_bytes += size_bytes
@@ -117,106 +104,114 @@ class Desk:
             self._queued_bytes -= size_bytes
             if timer:
                 timer.cancel()
-            self.drop_open(job)
+            self.drop_tasks(job)
             if fault:
                 loop.call_later(KEPT_FOR_RETRY_S, self._shared.forget, job.id)
             else:
                 self._shared.forget(job.id)
-            self.history.job_ended(job, fault)
+            times = job.times()
+            self._history.event(
+                "ended", job.id, "", fault or "done", priority=job.priority, **times
+            )
             log.info(
                 "job %s %s in %.3f s: queued_s=%.3f load_s=%.3f run_s=%.3f evaluated=%d reused=%d",
-                *(job.id, fault or "done", now_s() - job.arrived_s),
-                *(job.queued_s, job.load_s, job.run_s),
+                *(job.id, fault or "done", now_s() - job.arrived_s, *times.values()),
                 *(job.usage.evaluated_tokens, job.usage.reused_tokens),
             )
-
-    def drop_open(self, job: Job) -> None:
-        # The newest go first: dropping the oldest would give the seat to the next of them.
-        for ticket in reversed(list(job.tickets.values())):
-            ticket.result.cancel()
-            self.dispatcher.withdraw(ticket)
-
-    async def prepare(self, model: str, until_s: float = math.inf) -> None:
-        """Makes the model known to the core. A download may take long, but holds no seat."""
-        preparing = asyncio.ensure_future(self.engines[model].prepare())
-        try:
-            await asyncio.wait(
-                [preparing, self._closing],
-                timeout=None if until_s == math.inf else until_s - now_s(),
-                return_when=asyncio.FIRST_COMPLETED,
-            )
-            self.check_open()
-            if not preparing.done():
-                raise refusal(model, Why(Reason.DEADLINE))
-        finally:
-            preparing.cancel()
-        try:
-            weights = preparing.result()
-        except HotseatError as error:
-            self.errors[model] = error
-            raise
-        self.errors.pop(model, None)
-        if self.weights.get(model) != weights:
-            self.weights[model], engine = weights, self.engines[model]
-            self._estimators[model] = Estimator(engine.traits.prompts_kept)
-            costs = self.history.costs(model, weights.identity)
-            self.dispatcher.describe(described(model, engine, weights, costs))
-
-    def sketch(self, job: Job, model: str, read: Read) -> Task:
-        """The task that this read would be, to ask the core about."""
-        tokens = self._estimators[model].new_tokens(read.prompt.flat(), read.depth_share)
-        return Task(0, job.id, model, job.priority, job.deadline_at_s, tokens)
 
     def submit(
         self,
         job: Job,
-        model: str,
+        model: ModelRecord,
         works: Sequence[Work],
         on_step: Callable[[Step], None] | None = None,
     ) -> list[asyncio.Future[Outcome]]:
-        """Queues work for a model that has been prepared."""
-        self.check_open()
-        tickets, previous = [], None
+        """Queues work for a model that has been prepared: all of it, or none."""
+        self._check_open()
+        assert model.facts
+        tasks, previous = [], None
         for work in works:
-            self.engines[model].check(work)
-            text = work.prompt.flat()
-            tickets.append(self._ticket(job, model, work, text, previous))
+            model.driver.check(work)
+            _check_length(model, work, text := work.prompt.flat())
+            key = share_key(model.name, model.facts, work, text) if isinstance(work, Read) else None
+            on_end = partial(self._task_ended, model, key, previous is None)
+            task = make_task(job, model, work, text, previous)
+            tasks.append((OpenTask(task, job, work, on_step, on_end), key))
             previous = text
-        for ticket in tickets:
-            ticket.on_step = on_step
-            if ticket.share_key and (shared := self._shared.find(ticket.share_key)):
-                self._give(ticket, shared)
-            else:
-                self._open(ticket)
-        for ticket in tickets:
-            if not ticket.result.done():
-                self.dispatcher.submit(ticket)
-        return [ticket.result for ticket in tickets]
+        for one, key in tasks:
+            if key and (shared := self._shared.find_or_wait(key, one)):
+                one.end(_reuse(shared, one))
+        self._dispatcher.submit([one for one, _ in tasks if not one.result.done()])
+        return [one.result for one, _ in tasks]
+
+    def drop_tasks(self, job: Job, reason: Reason = Reason.CANCELLED) -> None:
+        for one in self._dispatcher.open_tasks(job):
+            self._dispatcher.end_early(one, refusal(one.task.model, Why(reason)))
+
+    async def retry_while_engine_away(self, job: Job, attempt: Callable[[], Awaitable[T]]) -> T:
+        """Between tries, the job holds no place in the queue."""
+        give_up_s = math.inf
+
+        def can_wait(error: HotseatError) -> bool:
+            nonlocal give_up_s
+            if error.fault is not Fault.ENGINE_AWAY:
+                return False
+            if now_s() + ENGINE_RETRY_S > job.deadline_at_s:
+                raise HotseatError(Fault.DEADLINE, f"The deadline came first. {error}")
+            self.drop_tasks(job)
+            give_up_s = min(give_up_s, now_s() + self._settings.engine_wait_s)
+            return now_s() < give_up_s
+
+        async def afresh() -> T:
+            self._check_open()
+            job.usage = Usage()
+            return await attempt()
+
+        return await retry(afresh, can_wait, ENGINE_RETRY_S)
+
+    async def drain(self) -> int:
+        """Refuses new jobs, waits for the live ones, and returns their number.
+
+        If this is cancelled, or the daemon is not stopped soon afterwards, jobs are taken again.
+        """
+        jobs, closed_for_s = {job for job in self.jobs if job.kind is JobKind.LIVE}, 0
+        log.info("taking no new work, and finishing %d requests", len(jobs))
+        self._drains += 1
+        try:
+            while jobs & self.jobs:
+                await asyncio.sleep(DRAIN_POLL_S)
+            closed_for_s = SIGNAL_AFTER_DRAIN_S
+        finally:
+            asyncio.get_running_loop().call_later(closed_for_s, self._end_drain)
+        return len(jobs)
 
     async def close(self) -> None:
         """The job that is computing gets a moment to finish. The others end at once."""
-        self._closing.set_result(None)
-        running = self.dispatcher.seat.running
-        spared = running and running.entry.task.job
-        self._end_jobs([job for job in self.jobs if job.id != spared])
-        if results := [ticket.result for job in self.jobs for ticket in job.tickets.values()]:
-            await asyncio.wait(results, timeout=SHUTDOWN_GRACE_S)
-        self._end_jobs(list(self.jobs))
+        self._closed, dispatcher, spared = True, self._dispatcher, []
+        running = dispatcher.view.running()
+        for one in [one for job in self.jobs for one in dispatcher.open_tasks(job)]:
+            if running and running.task.job == one.job.id:
+                spared.append(one)
+            else:
+                dispatcher.end_early(one, stopping())
+        if spared:
+            await asyncio.wait([one.result for one in spared], timeout=SHUTDOWN_GRACE_S)
+        for one in spared:
+            dispatcher.end_early(one, stopping())
 
-    def _end_jobs(self, jobs: list[Job]) -> None:
-        for job in jobs:
-            for ticket in job.tickets.values():
-                ticket.settle(HotseatError(Fault.SHUTTING_DOWN, STOPPING))
+    def _end_drain(self) -> None:
+        self._drains -= 1
+        log.info("a restart was called off")
 
-    def check_open(self) -> None:
-        if self._closing.done():
-            raise HotseatError(Fault.SHUTTING_DOWN, STOPPING)
+    def _check_open(self) -> None:
+        if self._closed:
+            raise stopping()
 
     def _check_space(self, questions: int, size_bytes: int, share: float) -> None:
-        self.check_open()
-        if self.drains:
+        self._check_open()
+        if self._drains:
             raise HotseatError(Fault.SHUTTING_DOWN, "The daemon is about to restart. Try again.")
-        most = self.settings.limits.queue
+        most = self._settings.limits.queue
         if questions > most:
             message = f"The request has {questions} questions, and `limits.queue` is {most}."
             raise HotseatError(Fault.TOO_LARGE, message)
@@ -231,65 +226,39 @@ class Desk:
                 f"{size(MOST_QUEUED_BYTES)}). Try again later.",
             )
 
-    def _ticket(
-        self, job: Job, model: str, work: Work, text: bytes, previous: bytes | None
-    ) -> Ticket:
-        context = self.engines[model].settings.context
-        if not isinstance(work, Embed) and len(text) > context * MOST_BYTES_PER_TOKEN:
-            raise HotseatError(
-                Fault.PROMPT_TOO_LONG,
-                f"The prompt has {len(text)} bytes, far more than the {context} tokens that the "
-                "model's context holds. Nothing was cut: shorten it, or raise `context`.",
-            )
-        most_tokens = (work.max_tokens or context) if isinstance(work, Generate) else 0
-        depth_share = work.depth_share if isinstance(work, Read) else 1
-        task = Task(
-            next(self._task_ids),
-            job.id,
-            model,
-            job.priority,
-            job.deadline_at_s,
-            prompt_tokens=self._estimators[model].new_tokens(text, depth_share, previous),
-            output_tokens=0
-            if most_tokens == 1
-            else most_tokens,  # one token costs what a read does
-        )
-        ticket = Ticket(task, job, work, asyncio.get_running_loop().create_future(), now_s())
-        if isinstance(work, Read):
-            ticket.share_key = share_key(self.weights[model].identity, model, work, text)
-        ticket.first_of_batch = previous is None
-        return ticket
-
-    def _open(self, ticket: Ticket) -> None:
-        ticket.job.tickets[ticket.task.id] = ticket
-        ticket.job.unstarted[ticket.task.model] += 1
-        if ticket.share_key:
-            self._shared.wait(ticket.share_key, ticket)
-        ticket.result.add_done_callback(partial(self._closed, ticket))
-
-    def _closed(self, ticket: Ticket, result: asyncio.Future[Outcome]) -> None:
-        job, model, tokens = ticket.job, ticket.task.model, ticket.usage.prompt_tokens
-        del job.tickets[ticket.task.id]
-        job.unstarted[model] -= not ticket.started
-        if ticket.share_key:
-            self._shared.leave(ticket.share_key, ticket)
-        if result.cancelled() or result.exception() or not ticket.started:
+    def _task_ended(
+        self,
+        model: ModelRecord,
+        key: bytes | None,
+        is_first: bool,
+        ended: OpenTask,
+        outcome: object,
+    ) -> None:
+        if key:
+            self._shared.stop_waiting(key, ended)
+        if isinstance(outcome, HotseatError):
             return
-        text = ticket.work.prompt.flat()
-        self._estimators[model].learn(text, tokens, first_of_job=ticket.first_of_batch)
-        if ticket.share_key and isinstance(reading := result.result(), Reading):
-            shared = Shared(reading, tokens)
-            for twin in self._shared.publish(ticket.share_key, job.id, shared):
-                self._give(twin, shared)
-                self.dispatcher.withdraw(twin)
+        tokens = ended.usage.prompt_tokens
+        model.estimator.learn(ended.work.prompt.flat(), tokens, first_of_job=is_first)
+        if key and isinstance(outcome, Reading):
+            shared = SharedReading(outcome, tokens)
+            for twin in self._shared.publish(key, ended.job.id, shared):
+                self._dispatcher.end_early(twin, _reuse(shared, twin))
 
-    @staticmethod
-    def _give(ticket: Ticket, shared: Shared) -> None:
-        if not ticket.started:
-            ticket.job.usage += Usage(reused_tokens=shared.prompt_tokens)
-        ticket.settle(shared.reading)
 
-    def _expire(self, job: Job) -> None:
-        for ticket in job.tickets.values():
-            ticket.settle(refusal(ticket.task.model, Why(Reason.DEADLINE)))
-        self.drop_open(job)
+def _reuse(shared: SharedReading, task: OpenTask) -> Reading:
+    """The task computes nothing more, so there is nothing to learn from its end."""
+    task.on_end = None
+    if not task.started:
+        task.job.usage += Usage(reused_tokens=shared.prompt_tokens)
+    return shared.reading
+
+
+def _check_length(model: ModelRecord, work: Work, text: bytes) -> None:
+    context = model.driver.context
+    if not isinstance(work, Embed) and len(text) > context * MOST_BYTES_PER_TOKEN:
+        raise HotseatError(
+            Fault.PROMPT_TOO_LONG,
+            f"The prompt has {len(text)} bytes, far more than the {context} tokens that the "
+            "model's context holds. Nothing was cut: shorten it, or raise `context`.",
+        )

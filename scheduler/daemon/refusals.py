@@ -7,6 +7,10 @@ from scheduler.units import MIB, size
 SMALLER = "use a smaller `context`, quantisation or model"
 
 
+def stopping() -> HotseatError:
+    return HotseatError(Fault.SHUTTING_DOWN, "The daemon is stopping.")
+
+
 def refusal(model: str, why: Why) -> HotseatError:
     numbers = why.numbers
     sizes = {name.removesuffix("_bytes"): size(value) for name, value in numbers.items()}
@@ -48,6 +52,8 @@ def refusal(model: str, why: Why) -> HotseatError:
             )
         case Reason.DEADLINE:
             return HotseatError(Fault.DEADLINE, f"The deadline came before {model} had answered.")
+        case Reason.CANCELLED:
+            return HotseatError(Fault.CANCELLED, "Cancelled.")
         case Reason.STALLED:
             return HotseatError(
                 Fault.STALLED,

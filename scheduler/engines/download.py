@@ -15,7 +15,7 @@ from huggingface_hub.file_download import http_get
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tqdm import tqdm
 
-from scheduler.engines.llamacpp.messages import Downloading
+from scheduler.engines.child.messages import Downloading
 from scheduler.errors import Fault, HotseatError
 
 SHA256_DIGITS = 64

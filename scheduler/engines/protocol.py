@@ -1,18 +1,19 @@
-"""What the daemon needs of an engine, and what passes between them."""
+"""What an engine has to provide: an `Engine` for what its models share, and a `Driver` for each."""
 
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import Any
 
 from scheduler.aliases import Json
-from scheduler.core.events import ModelKind
+from scheduler.core.models import ModelFacts, ModelKind
+from scheduler.engines.settings import ModelSettings
+from scheduler.engines.table import ENGINES, EngineSettings
 from scheduler.engines.work import Call, CallEvent, Work
 from scheduler.errors import HotseatError
 from scheduler.memory.sample import Footprint
-
-if TYPE_CHECKING:  # a worker imports this module, and has no use for the settings' libraries
-    from scheduler.settings import ModelSettings
+from scheduler.memory.sensor import Sensor
 
 # On every request to Ollama, so that a hotseat which receives one knows that it is not Ollama.
 UPSTREAM_MARK = "x-hotseat-upstream"
@@ -20,54 +21,95 @@ UPSTREAM_MARK = "x-hotseat-upstream"
 RUNNER_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread")
 
 
-@dataclass(frozen=True, slots=True)
-class Traits:
-    most_labels: int
-    can_pause: bool
-    prompts_kept: int  # how many recent prompts a new one can share its start with
-    is_shared: bool = False  # others load and evict it too; it is there if it has a footprint
+class Driver(ABC):
+    """Loads, runs and unloads one model in its engine. Every failure is a HotseatError."""
 
+    def __init__(self, name: str, settings: ModelSettings) -> None:
+        self.name, self.settings = name, settings
+        self.traits = ENGINES[settings.engine].traits
+        self.context = settings.context
+        self.file: Path | None = None  # the weights, where hotseat's own process maps them
 
-@dataclass(frozen=True, slots=True)
-class Weights:
-    """A model that is ready to load."""
-
-    identity: str  # changes whenever measured costs stop being true
-    fingerprint: str  # changes only with the weights themselves
-    estimate_bytes: int
-    working_bytes: int = 0
-    kind: ModelKind = ModelKind.GENERATES
-    fills_a_cache: bool = False
-    file: Path | None = None  # where the engine itself reads the weights from
-
-
-class Engine(Protocol):
-    """One model. Every failure is a HotseatError."""
-
-    traits: Traits
-    settings: "ModelSettings"
-
-    async def prepare(self) -> Weights:
+    @abstractmethod
+    async def prepare(self) -> ModelFacts:
         """Downloads and checks the model without loading it. Cheap when nothing has changed."""
 
+    @abstractmethod
     def check(self, work: Work) -> None:
         """Refuses, before any load, work that this prepared model cannot do."""
 
+    @abstractmethod
     async def load(self, on_lost: Callable[[HotseatError], None]) -> float:
         """Returns the seconds that such a load takes. `unload` follows a failed one too."""
 
+    @abstractmethod
     async def unload(self) -> None:
         """Returns once the memory is back, and fails if it does not come back."""
 
-    def footprint(self) -> Footprint | None: ...
+    @abstractmethod
+    def footprint(self) -> Footprint | None:
+        """None unless the model is in memory."""
 
+    @abstractmethod
     def run(self, call: Call) -> AsyncIterator[CallEvent]:
         """Ends with Done or an error, and only when the model has stopped computing."""
 
-    def pause(self, call_id: int) -> None: ...
-
-    def resume(self, call_id: int) -> None: ...
-
+    @abstractmethod
     def stop(self, call_id: int) -> None: ...
 
-    def status(self) -> Json: ...
+    def pause(self, call_id: int) -> None:
+        raise NotImplementedError("an engine with the trait `can_pause` provides this")
+
+    resume = pause
+
+    @abstractmethod
+    def status(self) -> Json:
+        """At least `pid` and `device`."""
+
+    @abstractmethod
+    def gpu_advice(self, has_metal: bool) -> str:
+        """What to do if there is a GPU, and the model does not run on it."""
+
+    def ask_for_context(self, tokens: int) -> None:
+        """A request's wish, which counts only where the settings do not list the model."""
+
+    def _facts(self, estimate_bytes: int, kind: ModelKind, **more: Any) -> ModelFacts:
+        settings, can_pause = self.settings, self.traits.can_pause and kind is ModelKind.GENERATES
+        return ModelFacts(
+            estimate_bytes,
+            settings.idle_unload,
+            settings.footprint,
+            kind=kind,
+            can_pause=can_pause,
+            **more,
+        )
+
+
+@dataclass
+class Engine(ABC):
+    """What the models of one engine share, such as a server or a pool of workers."""
+
+    settings: EngineSettings
+    sensor: Sensor
+    stall_s: float
+
+    @abstractmethod
+    def driver(self, name: str, settings: Any) -> Driver:
+        """For a `[models]` table, which is of the type that the engine's row names."""
+
+    def start(self) -> None:
+        """Begins any background work. A command that only checks models never calls this."""
+
+    async def discover(self, name: str) -> Driver | None:
+        """For a model that the engine has and the settings do not list."""
+        return None
+
+    def foreign_models(self) -> dict[str, Footprint]:
+        """Those that other programs have loaded, and that are not hotseat's to unload."""
+        return {}
+
+    def keep_spare(self, keep: bool) -> None:
+        """Whether it may keep a process waiting for the next load."""
+
+    @abstractmethod
+    async def close(self) -> None: ...

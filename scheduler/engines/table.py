@@ -1,85 +1,89 @@
-"""Builds the engines that the settings ask for."""
+"""Every engine is a row of `ENGINES`. Other code asks for its traits, never for its name."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
 
-from scheduler.engines.child.worker import WORKER_COMMAND, Workers
-from scheduler.engines.llamacpp.driver import LlamaCppEngine
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator
+
+from scheduler import places
+from scheduler.engines.llamacpp.settings import LlamaCppModelSettings
+from scheduler.engines.ollama.settings import OllamaModelSettings, OllamaSettings
 from scheduler.engines.prefixes.snapshots import SnapshotFolder
-from scheduler.engines.protocol import Engine
-from scheduler.memory.sample import Footprint
-from scheduler.memory.sensor import Sensor
-from scheduler.settings import Settings, ollama_name
-
-if TYPE_CHECKING:
-    from scheduler.engines.ollama.engine import Ollama
+from scheduler.engines.settings import ModelSettings, SnapshotSettings
+from scheduler.validation import SettingsTable, lower_case
 
 
-def snapshot_folder(settings: Settings) -> SnapshotFolder:
-    chosen = settings.snapshots
-    size_bytes = chosen.size if chosen.enabled else 0
-    return SnapshotFolder(
-        settings.state_dir / "snapshots", size_bytes, chosen.expire, chosen.writes_per_day
-    )
+@dataclass(frozen=True, slots=True)
+class Traits:
+    most_labels: int  # that one read can tell apart
+    prompts_kept: int  # how many recent prompts a new one can share its start with
+    can_pause: bool = False
+    shows_hidden: bool = False
+    is_shared: bool = False  # with other programs, so it lists, loads and evicts models by itself
 
 
-class Fleet:
-    """Every model's engine, and what they share."""
+@dataclass(frozen=True, slots=True)
+class EngineRow:
+    engine: str  # its `Engine` class, which is imported only if the settings use it
+    settings: type[ModelSettings]
+    traits: Traits
 
-    def __init__(
-        self, settings: Settings, sensor: Sensor, worker_command: tuple[str, ...] = WORKER_COMMAND
-    ) -> None:
-        self._workers = Workers(worker_command)
-        self._snapshots = snapshot_folder(settings)
-        self._snapshots.create()
-        self.ollama: Ollama | None = None
-        if settings.ollama:  # its HTTP client is a tenth of the daemon's memory and start-up
-            from scheduler.engines.ollama import engine as upstream
 
-            self.ollama = upstream.Ollama(settings.ollama.url, sensor, settings.limits.stall)
-        self.by_model: dict[str, Engine] = {
-            name: self.ollama.engine(model)
-            if self.ollama and model.engine == "ollama"
-            else LlamaCppEngine(
-                name, model, self._workers, self._snapshots, sensor, settings.limits.stall
-            )
-            for name, model in settings.models.items()
-        }
-        self._needs_workers = any(model.source for model in settings.models.values())
+ENGINES = {
+    "llama.cpp": EngineRow(
+        "scheduler.engines.llamacpp.engine:LlamaCpp",
+        LlamaCppModelSettings,
+        Traits(most_labels=255, prompts_kept=16, can_pause=True, shows_hidden=True),
+    ),
+    "ollama": EngineRow(
+        "scheduler.engines.ollama.engine:Ollama",
+        OllamaModelSettings,
+        # Blanks and quotes take some of its 20 likeliest tokens. 16 groups of 16 hold 255 options.
+        Traits(most_labels=16, prompts_kept=1, is_shared=True),
+    ),
+}
 
-    def start(self) -> None:
-        self.keep_spare(True)
-        if self.ollama:
-            self.ollama.start()
 
-    def find(self, name: str) -> str | None:
-        """A model goes by its table's name, or by its `name` as Ollama would compare it."""
-        if name in self.by_model:
-            return name
-        for model, engine in self.by_model.items():
-            if ollama_name(engine.settings.name or model) == ollama_name(name):
-                return model
-        return None
+def _in_its_engines_type(table: Any) -> Any:
+    if not isinstance(table, dict):
+        return table
+    engine = str(lower_case(table.get("engine", ModelSettings().engine)))
+    if engine not in ENGINES:
+        raise ValueError(f"unknown engine {engine!r}; there are {', '.join(ENGINES)}")
+    own = ENGINES[engine].settings
+    for name, row in ENGINES.items():
+        if misplaced := (table.keys() & row.settings.model_fields) - own.model_fields.keys():
+            raise ValueError(f'`{misplaced.pop()}` is for engine = "{name}"')
+    return own.model_validate(table)
 
-    async def discover(self, name: str, context: int) -> None:
-        """Gives a model of Ollama's that the settings do not list an engine, under its name."""
-        known = self.find(name)
-        may_be_ollamas = known is None or self.by_model[known].settings.engine == "ollama"
-        if self.ollama and may_be_ollamas:
-            own_name = known and self.by_model[known].settings.name
-            if engine := await self.ollama.unlisted(own_name or name, context):
-                self.by_model[engine.name] = engine
 
-    def strangers(self) -> dict[str, Footprint]:
-        return self.ollama.strangers() if self.ollama else {}
+class EngineSettings(SettingsTable):
+    """The part of the settings that engines read."""
 
-    def keep_spare(self, keep: bool) -> None:
-        self._workers.keep_spare(keep and self._needs_workers)
+    state_dir: Path = Field(default_factory=places.default_state_dir)
+    models: dict[str, Annotated[ModelSettings, BeforeValidator(_in_its_engines_type)]] = Field({})
+    ollama: OllamaSettings | None = Field(None, validate_default=True)
+    snapshots: SnapshotSettings = SnapshotSettings()
 
-    def tidy(self) -> None:
-        """Housekeeping that may block."""
-        self._snapshots.prune()
+    @field_validator("ollama")
+    @classmethod
+    def _is_implied(cls, given: OllamaSettings | None, info: ValidationInfo) -> Any:
+        is_needed = any(model.engine == "ollama" for model in info.data.get("models", {}).values())
+        return given or (OllamaSettings() if is_needed else None)
 
-    async def close(self) -> None:
-        await self._workers.close()
-        if self.ollama:
-            await self.ollama.close()
+    def engines_in_use(self) -> set[str]:
+        """An `[ollama]` table alone is enough to serve all of Ollama's models."""
+        return {model.engine for model in self.models.values()} | (
+            {"ollama"} if self.ollama else set()
+        )
+
+    @property
+    def engine_wait_s(self) -> float:
+        """How long a job waits for an engine that is away."""
+        return self.ollama.wait if self.ollama else 0
+
+    def snapshot_folder(self) -> SnapshotFolder:
+        chosen, path = self.snapshots, self.state_dir / "snapshots"
+        size_bytes = chosen.size if chosen.enabled else 0
+        return SnapshotFolder(path, size_bytes, chosen.expire, chosen.writes_per_day)

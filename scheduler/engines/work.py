@@ -27,6 +27,8 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
+    """A prompt before it meets a tokenizer."""
+
     messages: tuple[Message, ...]
     templated: bool = True  # False: the segments are the whole prompt, with no chat template
     bos: bool = True  # False: no token is put in front, even if the model usually has one
@@ -57,10 +59,16 @@ class Head:
 
 @dataclass(frozen=True, slots=True)
 class Read:
+    """One prefill, and then the probability of each label at the next position."""
+
     prompt: Prompt
     labels: tuple[Label, ...]
     head: Head | None = None  # read in place of the labels
     shows_hidden: bool = False
+
+    @property
+    def needs_hidden_states(self) -> bool:
+        return self.head is not None or self.shows_hidden
 
     @property
     def depth_share(self) -> float:
@@ -77,6 +85,8 @@ class Hidden:
 
 @dataclass(frozen=True, slots=True)
 class Reading:
+    """The result of a read."""
+
     log_probabilities: tuple[float, ...]  # of each label, over the whole vocabulary
     # For each label that the engine could not see: the most that its log-probability can be.
     bounds: Mapping[int, float] = field(default_factory=dict)
@@ -110,7 +120,7 @@ class RelayedRequest:
 
     path: str
     body: Mapping[str, Any]
-    unread: tuple[str, ...]  # what it asks for that the typed fields do not carry
+    extras: tuple[str, ...]  # what it asks for that the typed fields do not carry
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,7 +131,7 @@ class Generate:
     stop: tuple[str, ...] = ()
     top_logprobs: int | None = None  # None: no log-probabilities at all
     schema: Mapping[str, Any] | None = None
-    original: RelayedRequest | None = None
+    relayed: RelayedRequest | None = None
     is_streamed: bool = True  # False: nobody reads its text before the end
 
 
@@ -130,21 +140,23 @@ class Embed:
     prompt: Prompt  # a message for each text
     truncate: bool
     dimensions: int | None
-    original: RelayedRequest
+    relayed: RelayedRequest
 
 
 @dataclass(frozen=True, slots=True)
-class Warm:
+class LoadOnly:
     """Asks only that the model be resident. It never reaches an engine."""
 
     prompt: Prompt = NO_PROMPT
 
 
-Work = Read | Generate | Embed | Warm
+Work = Read | Generate | Embed | LoadOnly
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
+    """One piece of work, as its engine gets it."""
+
     id: int
     job: str
     work: Work
@@ -166,7 +178,7 @@ class Step:
     text: str = ""
     odds: tuple[TokenOdds, ...] = ()
     thinking: str = ""
-    chunk: Mapping[str, Any] | None = None  # in place of those: Ollama's reply to an Original
+    chunk: Mapping[str, Any] | None = None  # in place of those: Ollama's reply to a relayed request
 
 
 @dataclass(frozen=True, slots=True)

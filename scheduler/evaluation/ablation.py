@@ -9,7 +9,8 @@ from pydantic import Field, TypeAdapter, ValidationError, model_validator
 from scipy.special import softmax
 
 from scheduler.aliases import Json
-from scheduler.evaluation.dataset import as_question, invalid, read_json
+from scheduler.errors import invalid
+from scheduler.evaluation.dataset import as_question, read_json
 from scheduler.evaluation.intervals import gains, qualities
 from scheduler.evaluation.metrics import Array, Rows, Scale
 from scheduler.evaluation.passes import Pass

@@ -9,13 +9,13 @@ import stamina
 
 from scheduler.aliases import Json
 from scheduler.client import Client
-from scheduler.daemon.judgments.lasting import NOT_THE_JOBS_FAULT, WORTH_ANOTHER_TRY
-from scheduler.errors import Fault, HotseatError
-from scheduler.evaluation.dataset import Example, invalid
+from scheduler.errors import Fault, HotseatError, invalid
+from scheduler.evaluation.dataset import Example
 from scheduler.evaluation.passes import AnswerSource, Pass, run_pass
 from scheduler.evaluation.store import AnswerStore
 from scheduler.judging.questions import Question, YesNoQuestion
 from scheduler.judging.templates import JudgedState, as_text
+from scheduler.retrying import NOT_THE_JOBS_FAULT, WORTH_ANOTHER_TRY
 from scheduler.settings import Settings
 
 BACKGROUND = {"priority": "background"}
@@ -23,7 +23,6 @@ BACKGROUND = {"priority": "background"}
 ROUTED_AT_ONCE = 64
 WRITTEN_TOKENS = 24
 HIDDEN_KEPT_S = 24 * 3600
-stamina.instrumentation.set_on_retry_hooks([])
 
 
 def judgment(example: Example, question: Question) -> Json:
@@ -39,11 +38,11 @@ def probabilities_of(answer: Json, question: Json) -> list[float]:
     return [float(answer["probabilities"].get(name, 0)) for name in names]
 
 
-def _is_passing(error: BaseException) -> bool:
+def _may_pass(error: BaseException) -> bool:
     return isinstance(error, HotseatError) and error.fault in WORTH_ANOTHER_TRY + NOT_THE_JOBS_FAULT
 
 
-_patiently = stamina.retry(on=_is_passing, attempts=3, timeout=None, wait_initial=1)
+_with_retries = stamina.retry(on=_may_pass, attempts=3, timeout=None, wait_initial=1)
 
 
 class RowAnswerer:
@@ -88,7 +87,7 @@ class RowAnswerer:
         identity = title, model, options, self._identities(involved, options)
         keep_s = HIDDEN_KEPT_S if options.get("hidden") else self.settings.limits.keep_results
         at_once = ROUTED_AT_ONCE if model == "auto" else AnswerSource.at_once
-        source = AnswerSource(title, identity, _patiently(ask), keep_s, at_once)
+        source = AnswerSource(title, identity, _with_retries(ask), keep_s, at_once)
         requests = [judgment(example, question) for example in examples]
         return run_pass(self.store, source, requests, fresh=self._fresh)
 
@@ -137,7 +136,9 @@ class RowAnswerer:
             }
 
         identity = spelled, self._identities([self.generator], {})
-        source = AnswerSource(title, identity, _patiently(ask), self.settings.limits.keep_results)
+        source = AnswerSource(
+            title, identity, _with_retries(ask), self.settings.limits.keep_results
+        )
         requests = [
             {
                 "messages": messages(one),

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from scheduler.daemon.judgments.request import AnyQuestion
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import invalid
 from scheduler.evaluation.labels import Labels
 from scheduler.judging.questions import Content, Question, ScoreQuestion, YesNoQuestion
 from scheduler.rows import Row, column_key, read_rows
@@ -57,10 +57,6 @@ class Dataset:
     @property
     def is_family(self) -> bool:
         return any(example.instructions for example in self.examples)
-
-
-def invalid(message: str) -> HotseatError:
-    return HotseatError(Fault.INVALID_REQUEST, message)
 
 
 def read_json(path: Path) -> Any:

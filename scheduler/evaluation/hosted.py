@@ -11,9 +11,9 @@ import httpx
 import stamina
 
 from scheduler.aliases import Json
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import Fault, HotseatError, invalid
 from scheduler.evaluation.answerer import probabilities_of
-from scheduler.evaluation.dataset import QUESTION, invalid
+from scheduler.evaluation.dataset import QUESTION
 from scheduler.evaluation.passes import AnswerSource
 from scheduler.judging.templates import as_text
 

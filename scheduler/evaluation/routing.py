@@ -50,7 +50,7 @@ def plan(
     if worth(gain, margin) is not Worth.YES:
         return Plan(gain, False, gain.low > -margin, 0, 0, float(own_quality))
     answers = (ModelAnswer(scale.question, tuple(row), 1) for row in generator.tolist())
-    margins = np.array([one.margin_log_odds(threshold, 0.5, scale.at_least) for one in answers])
+    margins = np.array([one.margin_log_odds(threshold, scale.at_least) for one in answers])
     widths = np.quantile(margins, STEPS, method="higher")
     routed = qualities(scale, np.where(margins <= widths[:, None], asked, free), truth)
     too_narrow = np.flatnonzero(routed < judges_quality - margin)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from scheduler.errors import invalid
 from scheduler.evaluation.answerer import RowAnswerer, judgment
-from scheduler.evaluation.dataset import Dataset, invalid
+from scheduler.evaluation.dataset import Dataset
 from scheduler.evaluation.hosted import hosted, is_hosted
 from scheduler.evaluation.metrics import Array, Rows, Scale
 from scheduler.evaluation.passes import Pass, run_pass

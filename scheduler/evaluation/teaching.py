@@ -7,10 +7,11 @@ from dataclasses import asdict
 import numpy as np
 
 from scheduler.aliases import Json
-from scheduler.core.events import ModelKind
+from scheduler.core.models import ModelKind
+from scheduler.engines.table import ENGINES
 from scheduler.engines.work import Head
+from scheduler.errors import invalid
 from scheduler.evaluation import fitting, heads, routing
-from scheduler.evaluation.dataset import invalid
 from scheduler.evaluation.metrics import Array, Rows
 from scheduler.evaluation.passes import Pass
 from scheduler.evaluation.study import READ, Study
@@ -32,11 +33,8 @@ def teach(study: Study, name: str, threshold: float | None, with_head: bool) -> 
     if dataset.targets:
         groups = np.unique([one.group for one in dataset.examples], return_inverse=True)[1]
         _check_enough(study, np.array(dataset.targets), groups)
-    hidden = (
-        {"hidden": True}
-        if with_head and answerer.models[answerer.generator]["engine"] != "ollama"
-        else {}
-    )
+    traits = ENGINES[answerer.models[answerer.generator]["engine"]].traits
+    hidden = {"hidden": True} if with_head and traits.shows_hidden else {}
     read = study.read(answerer.generator, READ, **hidden)
     study.count(READ, read, is_needed=True)
     judged = study.read_judge()

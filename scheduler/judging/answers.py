@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from scheduler.engines.work import Head, Hidden
-from scheduler.judging.questions import ChoiceQuestion, Question, YesNoQuestion
+from scheduler.judging.passing import DEFAULT_THRESHOLD, tested_probability
+from scheduler.judging.questions import ChoiceQuestion, Question
 
 # With less than this on the labels, the model was about to say something else altogether.
 LEAST_TRUSTED_MASS = 0.01
@@ -13,6 +14,8 @@ LEAST_TRUSTED_MASS = 0.01
 
 @dataclass(frozen=True, slots=True)
 class ModelAnswer:
+    """One model's probabilities for one question's options."""
+
     question: Question
     probabilities: tuple[float, ...]  # in the order of the question's options
     label_mass: float
@@ -47,17 +50,7 @@ class ModelAnswer:
         even_spread = sum(abs(level - (count - 1) / 2) for level in range(count)) / count
         return max(0, 1 - spread / even_spread)
 
-    def tested(self, at_least: int | None) -> float:
-        """The probability that a threshold applies to."""
-        if isinstance(self.question, YesNoQuestion):
-            return self.probabilities[0]
-        if isinstance(self.question, ChoiceQuestion):
-            return max(self.probabilities)
-        return sum(self.probabilities[-1 if at_least is None else at_least :])
-
-    def margin_log_odds(
-        self, threshold: float | None, default_threshold: float, at_least: int | None
-    ) -> float:
+    def margin_log_odds(self, threshold: float | None, at_least: int | None) -> float:
         """How far the verdict is from turning: from the threshold, or from the runner-up."""
         if len(self.probabilities) == 1:
             return math.inf
@@ -66,9 +59,10 @@ class ModelAnswer:
             second, first = sorted(self.probabilities)[-2:]
             margins.append(_log_odds(first / (first + second)))
         elif threshold is None:
-            threshold = default_threshold
+            threshold = DEFAULT_THRESHOLD
         if threshold is not None:
-            margins.append(abs(_log_odds(self.tested(at_least)) - _log_odds(threshold)))
+            tested = tested_probability(self.question.type, self.probabilities, at_least)
+            margins.append(abs(_log_odds(tested) - _log_odds(threshold)))
         return min(margins)
 
 

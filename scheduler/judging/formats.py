@@ -35,6 +35,8 @@ Temperature = Annotated[float, Field(ge=0.01, le=100)]
 
 
 class Format(Strict):
+    """Templates and labels that turn a question into a read."""
+
     version: int = Field(ge=1)
     prompt: Template
     system: Template | None = None
@@ -54,8 +56,7 @@ class Format(Strict):
         """Changes with any edit, whether or not the version was raised."""
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
 
-    def objection(self, question: Question, most_labels: int) -> str | None:
-        """Why it cannot take this question, if it cannot."""
+    def why_cannot_take(self, question: Question, most_labels: int) -> str | None:
         options, size = question.options(), min(most_labels, len(self.labels))
         if question.type not in self.questions:
             return f"it takes only {' and '.join(self.questions)} questions"

@@ -58,6 +58,8 @@ class ModelFit(Strict):
 
 
 class Lesson(Strict):
+    """A calibration for each model, a threshold, and when to ask the judge."""
+
     version: Literal[1]
     name: str = Field(pattern=NAME)
     taught_at_s: float
@@ -76,13 +78,16 @@ class Lesson(Strict):
     @model_validator(mode="after")
     def _fits_its_question(self) -> Self:
         count = len(self.question.options())
-        for fitted in filter(None, (self.generator, self.judge)):
+        for fitted in self.fits():
             sizes = {len(part.offsets) for part in (fitted.calibration, fitted.head) if part}
             if sizes != {count}:
                 raise ValueError(f"the part for {fitted.model} is not for {count} options")
         if (self.at_least or 0) >= count:
             raise ValueError(f"at_least is past the last of {count} levels")
         return self
+
+    def fits(self) -> list[ModelFit]:
+        return [fit for fit in (self.generator, self.judge) if fit]
 
     def covers(self, question: Question) -> bool:
         """Whether its numbers mean anything for this question, whatever the wording."""

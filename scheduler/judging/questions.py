@@ -25,7 +25,7 @@ class Outcomes(Strict):
 
 
 class YesNoQuestion(Strict):
-    """A yes/no question."""
+    """A yes/no question, which System One calls a `noul`."""
 
     type: Literal["noul"] = "noul"
     instructions: Content | None = None
@@ -43,6 +43,8 @@ class YesNoQuestion(Strict):
 
 
 class ChoiceQuestion(Strict):
+    """Picks one of several named options."""
+
     type: Literal["choice"] = "choice"
     instructions: Content | None = None
     criteria: dict[str, Content | None] = Field(
@@ -54,6 +56,8 @@ class ChoiceQuestion(Strict):
 
 
 class ScoreQuestion(Strict):
+    """Picks a level on a scale."""
+
     type: Literal["score"] = "score"
     instructions: Content | None = None
     criteria: list[Content] = Field(min_length=1, max_length=MOST_LEVELS, fail_fast=True)

@@ -12,7 +12,7 @@ from jinja2 import meta
 from jinja2.runtime import Context
 
 from scheduler.engines.work import Segment
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import invalid
 from scheduler.judging.questions import Content
 
 NAMES = ("state", "type", "instructions", "instruction", "options")
@@ -92,7 +92,7 @@ def render(
         parts = _filled_in(text, printed)
     except Exception as error:  # a template is a program, and can raise anything
         message = f"The prompt format does not fit this state or question: {error}."
-        raise HotseatError(Fault.INVALID_REQUEST, message) from None
+        raise invalid(message) from None
     segments: list[Segment] = []
     for index, piece in enumerate(parts):
         is_frame = index % 2 == 0

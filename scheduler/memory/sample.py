@@ -55,16 +55,16 @@ class Sample:
     per_s: Paging = Paging()
     footprints: Mapping[str, Footprint] = field(default_factory=dict)
     # Models that other programs have loaded in an engine that we share.
-    strangers: Mapping[str, Footprint] = field(default_factory=dict)
+    foreign: Mapping[str, Footprint] = field(default_factory=dict)
 
     @property
-    def strangers_bytes(self) -> int:
-        return sum(footprint.total_bytes for footprint in self.strangers.values())
+    def foreign_bytes(self) -> int:
+        return sum(footprint.total_bytes for footprint in self.foreign.values())
 
     @property
     def room_bytes(self) -> int:
         """Free and reclaimable memory. Neither swap nor resident models' weights count."""
-        models = (*self.footprints.values(), *self.strangers.values())
+        models = (*self.footprints.values(), *self.foreign.values())
         weights_bytes = sum(footprint.mapped_bytes for footprint in models)
         return self.levels.free_bytes + max(0, self.levels.cache_bytes - weights_bytes)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from scheduler.aliases import Json
+from scheduler.judging.passing import passes
 
 
 def printable(text: str) -> str:
@@ -29,9 +30,15 @@ def describe(reply: Json) -> Iterator[str]:
         yield f"{printable(name)}\tunanswered"
 
 
+def answer_passes(answer: Json, at_least: int | None = None) -> bool:
+    """The daemon's verdict where the request had a threshold, and otherwise the default one."""
+    shares = [answer["noul"]] if "noul" in answer else list(answer["probabilities"].values())
+    return bool(answer.get("passed", passes(answer["type"], shares, at_least)))
+
+
 def _verdict(answer: Json) -> str:
     if answer["type"] == "noul":
-        word = "yes" if answer.get("passed", answer["noul"] >= 0.5) else "no"
+        word = "yes" if answer_passes(answer) else "no"
         return f"{word}\tP(yes) {answer['noul']:.3f}"
     passed = {True: ", passed", False: ", not passed", None: ""}[answer.get("passed")]
     if answer["type"] == "choice":

@@ -13,6 +13,7 @@ from scheduler import places
 from scheduler.aliases import Json
 from scheduler.client import Client
 from scheduler.errors import Fault, HotseatError
+from scheduler.files import write_atomically
 from scheduler.launch import HOTSEAT, answers
 from scheduler.service import environment
 from scheduler.service.environment import CONFIG
@@ -65,11 +66,7 @@ class Service:
             self._drain()
             manager.stop()
         try:
-            manager.file.parent.mkdir(parents=True, exist_ok=True)
-            staged = manager.file.with_suffix(".new")
-            staged.touch(0o600)  # launchd refuses a file that others can write
-            staged.write_text(text, encoding="utf-8")
-            staged.replace(manager.file)
+            write_atomically(manager.file, text)  # launchd refuses a file that others can write
         except OSError as error:
             raise failure(f"Cannot write {manager.file}: {error}.") from None
         manager.register()

@@ -15,9 +15,10 @@ import tomlkit
 from scheduler.engines.ollama import details
 from scheduler.engines.ollama.client import OllamaClient
 from scheduler.engines.ollama.inventory import Inventory
+from scheduler.engines.ollama.settings import OllamaSettings
+from scheduler.engines.settings import ollama_name
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sensor import Sensor
-from scheduler.settings import OllamaSettings, ollama_name
 from scheduler.units import GIB, size
 
 FIRST_PORT = 11435

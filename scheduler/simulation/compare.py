@@ -4,12 +4,17 @@ from collections.abc import Iterable
 from statistics import mean, median
 
 from scheduler.aliases import Json
+from scheduler.core.routing import RoutingRule
 from scheduler.simulation import orders
 from scheduler.simulation.costs import CostProfile
 from scheduler.simulation.optimum import least_waiting_s
 from scheduler.simulation.workloads import Workload, always_the_judge
 
 PEERS = ("first come, first served", "resident first")
+ROUTED = {
+    "hotseat, routing": RoutingRule(),
+    "hotseat, routing by a lesson": RoutingRule(judge_is_no_worse=True),
+}
 MOST_REQUESTS_FOR_OPTIMUM = 600
 TIE_S = 0.01
 
@@ -24,6 +29,8 @@ def compare(workloads: Iterable[Workload], profile: CostProfile) -> Json:
             PEERS[1]: orders.plain(workload, profile, resident_first=True),
             "always the judge": orders.plain(always_the_judge(workload, profile), profile),
         }
+        if any(request.margin_log_odds is not None for request in workload.requests):
+            run |= {name: orders.hotseat(workload, profile, rule) for name, rule in ROUTED.items()}
         if profile.together_slowdown:
             run["both loaded"] = orders.plain(workload, profile, together=True)
         runs.append(run)

@@ -5,26 +5,15 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from scheduler.core.costs import Costs
-from scheduler.daemon.storage.profile import MachineProfile, Positive
-from scheduler.errors import Fault, HotseatError
-
-
-class ModelCosts(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    load_s: Positive
-    unload_s: float = Field(0, ge=0, le=1e9)
-    prefill_tokens_per_s: Positive
-    decode_tokens_per_s: Positive | None = None
-
-    def costs(self) -> Costs:
-        return Costs(**self.model_dump())
+from scheduler.daemon.storage.profile import MachineProfile, ModelCosts, Positive
+from scheduler.errors import invalid
 
 
 class CostProfile(BaseModel):
+    """What the simulator's generator and judge cost."""
+
     model_config = ConfigDict(extra="forbid")
 
     version: Literal[1]
@@ -38,6 +27,8 @@ class CostProfile(BaseModel):
     def _has_its_pair(self) -> Self:
         if self.generator == self.judge or not {self.generator, self.judge} <= self.models.keys():
             raise ValueError("the generator and the judge must be two of the [models] tables")
+        if not all(model.prefill_tokens_per_s for model in self.models.values()):
+            raise ValueError("each model needs a `prefill_tokens_per_s`")
         return self
 
     def switch_s(self, leaving: str, coming: str) -> float:
@@ -65,18 +56,12 @@ def load_profile(name: str) -> CostProfile:
             f"{error}. The ready profiles are {', '.join(ready)}, measured and, after "
             "`hotseat profile`, profiled"
         )
-    raise HotseatError(Fault.INVALID_REQUEST, f"Cannot use the profile {name}: {reason}.")
+    raise invalid(f"Cannot use the profile {name}: {reason}.")
 
 
 def _pair(machine: MachineProfile) -> CostProfile:
-    models = {
-        name: model.model_dump(include=set(ModelCosts.model_fields))
-        for name, model in machine.models.items()
-        if name in (machine.generator, machine.judge)
-    }
+    roles = {"generator": machine.generator, "judge": machine.judge}
+    models = {name: model for name, model in machine.models.items() if name in roles.values()}
     if len(models) < 2:
         raise ValueError("it does not measure both a generator and a judge")
-    roles = {"generator": machine.generator, "judge": machine.judge}
-    return CostProfile.model_validate(
-        {"version": 1, "description": "profiled here", "models": models, **roles}
-    )
+    return CostProfile(version=1, description="profiled here", models=models, **roles)

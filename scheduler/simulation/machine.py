@@ -9,9 +9,11 @@ from itertools import count
 
 from scheduler.core import actions, events
 from scheduler.core.costs import Costs
+from scheduler.core.models import ModelFacts
 from scheduler.core.policy import Policy
 from scheduler.core.seat import Seat
 from scheduler.core.tasks import Task, Usage
+from scheduler.core.view import SeatView
 
 STEP_S = 0.6  # 128 tokens of prefill on an M1
 
@@ -24,10 +26,11 @@ class Computing:
 
 
 class Machine:
-    """Everything takes exactly what `costs` says. Each model fits alone."""
+    """Carries out the core's actions on a virtual clock. Each takes exactly what `costs` says."""
 
     def __init__(self, policy: Policy, costs: Mapping[str, Costs], step_s: float = STEP_S) -> None:
         self.seat = Seat(policy)
+        self.view = SeatView(self.seat, lambda: self.now_s)
         self.now_s = 0.0
         self.log: list[tuple[float, events.Event | actions.Action]] = []
         self.on_answer: Callable[[Task], None] = lambda task: None
@@ -39,7 +42,7 @@ class Machine:
         self._paused: dict[int, Computing] = {}
         self._loading: actions.Load | None = None
         for model in costs:
-            self.tell(events.Described(model, 0, costs[model], math.inf))
+            self.tell(events.Prepared(model, ModelFacts(0), costs[model]))
 
     def at(self, moment_s: float, happening: events.Event | Callable[[], None]) -> None:
         call = happening if callable(happening) else partial(self.tell, happening)
@@ -96,7 +99,7 @@ class Machine:
 
     def _step(self, computing: Computing) -> None:
         task = computing.task
-        total_s = self._costs[task.model].compute_s(task.prompt_tokens, _decoded(task))
+        total_s = self._costs[task.model].compute_s(task.prompt_tokens, task.decode_tokens)
         step_s = min(self._step_s, total_s - computing.done_s)
         computing.done_s = min(total_s, computing.done_s + self._step_s)
         self.at(self.now_s + step_s, partial(self._end_step, computing, total_s))
@@ -121,10 +124,6 @@ class Machine:
 
     def _usage(self, task: Task, share: float) -> Usage:
         costs = self._costs[task.model]
-        evaluated, decoded = int(task.prompt_tokens * share), int(_decoded(task) * share)
-        output = decoded + bool(task.output_tokens)
+        evaluated, decoded = int(task.prompt_tokens * share), int(task.decode_tokens * share)
+        output = decoded + bool(task.decode_tokens)
         return Usage(evaluated, 0, costs.compute_s(evaluated), output, costs.compute_s(0, decoded))
-
-
-def _decoded(task: Task) -> int:
-    return max(0, task.output_tokens - 1)

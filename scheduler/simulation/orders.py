@@ -6,16 +6,18 @@ arrival to its answer, less its own work on an unburdened machine.
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 
-from scheduler.core import actions, events
+from scheduler.core import actions, events, routing
 from scheduler.core.models import ModelState
 from scheduler.core.policy import Policy
+from scheduler.core.routing import Role, RoutingRule
 from scheduler.core.tasks import Task
 from scheduler.simulation.costs import CostProfile
-from scheduler.simulation.machine import STEP_S, Machine
+from scheduler.simulation.machine import Machine
 from scheduler.simulation.workloads import CLIENT_GAP_S, Request, Workload
 
 
@@ -30,34 +32,71 @@ def _outcome(waits_s: list[float], loads: int) -> RunResult:
     return RunResult(sum(waits_s), max(waits_s, default=0), loads)
 
 
-def hotseat(workload: Workload, profile: CostProfile, step_s: float = STEP_S) -> RunResult:
+@dataclass
+class SimulatedQuestion:
+    """A judgment as routing sees it. The judge can always take it."""
+
+    rule: RoutingRule
+    request: Request
+
+    def why_judge_cannot_answer(self) -> None:
+        return None
+
+    def task_on(self, model: str) -> Task:
+        return Task(0, "", model, self.request.priority, math.inf, self.request.prompt_tokens)
+
+
+def hotseat(workload: Workload, profile: CostProfile, rule: RoutingRule | None = None) -> RunResult:
+    """With a rule, judgments are routed as in the daemon. Otherwise each goes where it says."""
     costs = {name: model.costs() for name, model in profile.models.items()}
-    machine = Machine(Policy(generator=profile.generator, one_resident=True), costs, step_s)
+    machine = Machine(Policy(profile.generator, profile.judge, one_resident=True), costs)
     machine.seat.models[profile.generator].enter(ModelState.RESIDENT, 0)
-    ids, sweep = count(), deque(workload.sweep)
-    sent: dict[int, tuple[float, Request, bool]] = {}
+    ids, sweep, seat = count(), deque(workload.sweep), machine.view
+    sent: dict[int, tuple[float, Request, Callable[[], None] | None]] = {}
     waits_s: list[float] = []
     last_answer_s = 0.0
 
-    def send(request: Request, sweeping: bool) -> None:
-        tokens = request.prompt_tokens, request.output_tokens
+    def send(request: Request, then: Callable[[], None] | None = None) -> None:
+        tokens = request.prompt_tokens, request.decode_tokens
         task = Task(next(ids), "", request.model, request.priority, math.inf, *tokens)
-        sent[task.id] = machine.now_s, request, sweeping
+        sent[task.id] = machine.now_s, request, then
         machine.tell(events.Arrived(task))
+
+    def sweep_at(moment_s: float) -> None:
+        if sweep:
+            machine.at(
+                moment_s,
+                lambda: send(sweep.popleft(), lambda: sweep_at(machine.now_s + CLIENT_GAP_S)),
+            )
+
+    def judge(question: SimulatedQuestion, margin_log_odds: float) -> None:
+        on_judge = replace(question.request, model=profile.judge)
+
+        def after_read() -> None:
+            is_doubted = routing.route_read(margin_log_odds, 1, question.rule).role is Role.JUDGE
+            if is_doubted and not routing.routes_kept_from_judge({"": question}, seat):
+                send(on_judge)
+
+        if routing.route_before_reading("auto", [question], seat):
+            send(on_judge)
+        else:
+            send(question.request, after_read)
 
     def on_answer(task: Task) -> None:
         nonlocal last_answer_s
         last_answer_s = machine.now_s
-        sent_s, request, sweeping = sent.pop(task.id)
+        sent_s, request, then = sent.pop(task.id)
         waits_s.append(max(0, machine.now_s - sent_s - request.run_s(profile)))
-        if sweeping and sweep:
-            machine.at(machine.now_s + CLIENT_GAP_S, partial(send, sweep.popleft(), True))
+        if then:
+            then()
 
     machine.on_answer = on_answer
     for request in workload.requests:
-        machine.at(request.at_s, partial(send, request, False))
-    if sweep:
-        machine.at(sweep[0].at_s, partial(send, sweep.popleft(), True))
+        if rule and (margin := request.margin_log_odds) is not None:
+            machine.at(request.at_s, partial(judge, SimulatedQuestion(rule, request), margin))
+        elif not (rule and request.close_call):
+            machine.at(request.at_s, partial(send, request))
+    sweep_at(sweep[0].at_s if sweep else 0)
     machine.run()
     loads = sum(
         isinstance(item, actions.Load) and at_s < last_answer_s for at_s, item in machine.log

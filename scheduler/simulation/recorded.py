@@ -5,9 +5,10 @@ from statistics import mean
 
 from scheduler.core.tasks import Priority
 from scheduler.daemon.storage import history
+from scheduler.daemon.storage.profile import ModelCosts
 from scheduler.errors import Fault, HotseatError
 from scheduler.settings import Settings
-from scheduler.simulation.costs import CostProfile, ModelCosts
+from scheduler.simulation.costs import CostProfile
 from scheduler.simulation.workloads import Request, Workload
 
 LATEST = 600  # tasks

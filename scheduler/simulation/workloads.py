@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from scheduler.core.routing import Role, RoutingRule, route_read
 from scheduler.core.tasks import Priority
 from scheduler.simulation.costs import CostProfile
 
@@ -19,17 +20,23 @@ TEXTS = ((12, 1000, 264), (12, 1000, 264), (7, 4558, 352))
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """One call of a simulated client."""
+
     at_s: float
     model: str
     prompt_tokens: int
     output_tokens: int = 0
     priority: Priority = Priority.NORMAL
     free_read: bool = False  # a judgment read from the generator
+    margin_log_odds: float | None = None  # of that read, where it is known
     close_call: bool = False  # the same judgment again, on the judge
 
+    @property
+    def decode_tokens(self) -> int:
+        return max(0, self.output_tokens - 1)
+
     def run_s(self, profile: CostProfile) -> float:
-        costs = profile.models[self.model].costs()
-        return costs.compute_s(self.prompt_tokens, max(0, self.output_tokens - 1))
+        return profile.models[self.model].costs().compute_s(self.prompt_tokens, self.decode_tokens)
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,11 @@ def agent_hour(profile: CostProfile, rng: random.Random) -> list[Request]:
         for _ in range(count)
     ]
     for _ in range(rng.randint(20, 26)):
-        steps.append([Request(0, generator, JUDGMENT_TOKENS, free_read=True)])
-        if rng.random() < CLOSE_CALL_SHARE:
+        margin = rng.random() / CLOSE_CALL_SHARE * RoutingRule().close_log_odds
+        steps.append(
+            [Request(0, generator, JUDGMENT_TOKENS, free_read=True, margin_log_odds=margin)]
+        )
+        if route_read(margin, 1, RoutingRule()).role is Role.JUDGE:
             steps[-1].append(Request(0, profile.judge, JUDGMENT_TOKENS, close_call=True))
     rng.shuffle(steps)
     requests, now_s = [], rng.uniform(0, 120)

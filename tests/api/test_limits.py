@@ -13,7 +13,7 @@ import pytest
 from scheduler.api.admin.jobs import MOST_PER_PAGE, MOST_PER_POST
 from scheduler.api.http import MOST_BODY_BYTES, zstd
 from scheduler.api.ollama.request import MOST_TEXTS
-from scheduler.api.openai.request import LONGEST_STOP, MOST_MESSAGES, MOST_STOPS
+from scheduler.api.requests import LONGEST_STOP, MOST_MESSAGES, MOST_STOPS
 from scheduler.core.tasks import Priority
 from scheduler.daemon.intake import MOST_QUEUED_BYTES
 from scheduler.daemon.judgments.request import MOST_QUESTIONS

@@ -4,7 +4,7 @@ from scheduler.core.actions import Fail, KeepSpare, Load, Reason, Start, Unload,
 from scheduler.core.costs import PEAK_LIFETIME_S
 from scheduler.core.events import Finished, Progressed, Sampled
 from scheduler.core.pressure import CALM_AFTER_S
-from scheduler.core.tasks import Task, Usage
+from scheduler.core.tasks import Usage
 from scheduler.memory.macos import MacReader
 from scheduler.memory.sample import Footprint, KernelLevel, Levels, Paging, Sample
 from scheduler.units import GIB, MIB
@@ -119,7 +119,7 @@ def test_pressure_sheds_the_spare_then_idle_models_then_holds_background_work():
     normal = world.send("A", at_s=30)
     world.run(until_s=26)
     assert (world.when(KeepSpare), world.when(Unload)) == (20, 20.5)
-    assert world.seat.obstacle(Task(0, "", "B"), 26).reason is Reason.PRESSURE
+    assert world.view.why_held_up("B").reason is Reason.PRESSURE
     world.run()
     assert world.when(Start, normal) == 32
     assert 39.5 + CALM_AFTER_S <= world.when(Start, sweep) <= 42 + CALM_AFTER_S

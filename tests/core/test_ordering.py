@@ -5,6 +5,7 @@ import pytest
 from scheduler.core.actions import Fail, Load, Pause, Reason, Start, Stop, Unload
 from scheduler.core.events import Cancelled, Finished, Loaded, LoadFailed, Lost, Unloaded
 from scheduler.core.policy import WAIT_BOUNDS_S
+from scheduler.errors import Fault, HotseatError
 from tests.support.core import BACKGROUND, INTERACTIVE, NORMAL, STEP_S, World
 
 
@@ -192,14 +193,14 @@ def test_a_dead_worker_fails_only_its_own_task():
     assert world.when(Finished, next_one)
 
 
-@pytest.mark.parametrize(("lasting", "failures"), [(True, 3), (False, 1)])
-def test_a_failed_load_fails_its_waiters_only_if_another_try_is_hopeless(lasting, failures):
+@pytest.mark.parametrize(("fault", "failures"), [(Fault.BAD_MODEL_FILE, 3), (Fault.WORKER_DIED, 1)])
+def test_a_failed_load_fails_its_waiters_only_if_another_try_is_hopeless(fault, failures):
     world = World()
     for model in "AAAB":
         world.send(model)
-    world.at(1, LoadFailed("A", lasting))
+    world.at(1, LoadFailed("A", error := HotseatError(fault, "The engine's own words.")))
     world.run()
-    assert len(world.all(Fail)) == failures
+    assert [failed.error for failed in world.all(Fail)] == [error] * failures
     assert len(world.all(Finished)) == 4 - failures
 
 

@@ -2,12 +2,15 @@
 
 import math
 from collections import Counter
+from functools import partial
+from types import SimpleNamespace
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from scheduler.core import actions, events
 from scheduler.core.actions import Reason
+from scheduler.core.models import ModelKind
 from scheduler.core.policy import WAIT_BOUNDS_S
 from scheduler.core.pressure import RESERVE_SHARE
 from scheduler.core.tasks import Priority
@@ -15,9 +18,13 @@ from scheduler.memory.sample import KernelLevel, Paging
 from scheduler.units import GIB, MIB
 from tests.support.core import World
 
+# A is the generator, E a light embedder and R a remote model.
+SIZES_GIB = {"A": 6, "B": 3, "C": 6, "E": 0.5, "R": 0}
+HEAVY = set("ABC")
+
 seeded = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 moments = st.integers(0, 600).map(lambda tenths: tenths / 10)
-models = st.sampled_from("ABC")
+models = st.sampled_from("ABCER")
 priorities = st.sampled_from(Priority)
 runs = st.sampled_from([0.1, 1, 3, 12])
 deadlines = st.sampled_from([math.inf, math.inf, 2, 15])
@@ -30,86 +37,171 @@ conditions = st.sampled_from(
         {"kernel_level": KernelLevel.WARN},
         {"others_gib": 9},
         {"others_gib": 1},
-        {"held_gib": {"A": 9, "B": 3, "C": 6}},
+        {"held_gib": SIZES_GIB | {"A": 9}},
     ]
 )
+TROUBLES = {
+    "cancel": st.integers(0, 39),
+    "lose": models,
+    "change": conditions,
+    "fail the sensor": st.none(),
+    "dismiss": st.tuples(models, st.sampled_from([0, 5])),
+    "load outside": st.sampled_from([*"ABCE", "foreign"]),
+    "fail an unload": st.sampled_from("ABCE"),
+}
 faults = st.lists(
-    st.tuples(moments, st.one_of(st.integers(0, 39), models, conditions, st.none())), max_size=10
+    st.one_of(st.tuples(moments, st.just(kind), what) for kind, what in TROUBLES.items()),
+    max_size=12,
 )
 
 
 def play(sends, troubles, one_resident):
     world = World(sizes_gib=(6, 3, 6), one_resident=one_resident, generator="A", idle_unload_s=20)
+    for name, kind in (("E", ModelKind.EMBEDS), ("R", ModelKind.REMOTE)):
+        world.add_model(name, SIZES_GIB[name], kind, idle_unload_s=20)
     world.watch_memory(80)
     world.change(70, per_s=Paging(), kernel_level=KernelLevel.NORMAL)
     world.at(120, lambda: world.tell(events.Sampled(world.sample())))
     tasks = [world.send(*send) for send in sends]
-    for at_s, trouble in troubles:
-        if isinstance(trouble, int):
-            task = tasks[trouble % len(tasks)]
-            world.at(sends[task.id][1] + at_s / 10, events.Cancelled(task.id))
-        elif isinstance(trouble, str):
-            world.at(at_s, events.Lost(trouble))
-        elif trouble is None:
-            world.at(at_s, events.Sampled(None))
-        else:
-            world.change(at_s, **trouble)
+    for at_s, kind, what in troubles:
+        match kind:
+            case "cancel":
+                task = tasks[what % len(tasks)]
+                world.at(sends[task.id][1] + at_s / 10, events.Cancelled(task.id))
+            case "lose":
+                world.at(at_s, events.Lost(what))
+            case "change":
+                world.change(at_s, **what)
+            case "fail the sensor":
+                world.at(at_s, events.Sampled(None))
+            case "dismiss":
+                world.at(at_s, events.Dismissed(*what))
+            case "load outside":
+                world.at(at_s, partial(world.load_outside, what))
+            case "fail an unload":
+                world.at(at_s, partial(world.stuck.add, what))
     world.run()
     return world, tasks
+
+
+def replay(log):
+    """Each entry, with what the log so far says is resident, loading, unloading and computing."""
+    now = SimpleNamespace(
+        resident=set(), loading=set(), unloading=set(), computing=None, sample=None
+    )
+    for _, item in log:
+        yield item, now
+        left = None
+        match item:
+            case actions.Start(task):
+                now.computing = task
+            case events.Finished() | events.Paused():
+                now.computing = None
+            case actions.Load(model):
+                now.loading.add(model)
+            case actions.Unload(left):
+                now.unloading.add(left)
+            case (
+                events.Loaded(model)
+                | events.UnloadFailed(model)
+                | events.LoadedOutside(model, True)
+            ):
+                now.resident.add(model), now.loading.discard(model), now.unloading.discard(model)
+            case events.Unloaded(model):
+                now.unloading.discard(model)
+                now.sample = now.sample and now.sample.without(model)
+            case events.Lost(model) if model in now.resident:
+                now.sample, left = now.sample and now.sample.without(model), model
+            case events.Sampled(sample):
+                now.sample = sample
+        now.resident.discard(left), now.loading.discard(left)
+        if now.computing and now.computing.model == left:
+            now.computing = None
 
 
 @seeded
 @given(traffic, faults, st.booleans())
 def test_one_model_computes_at_a_time_and_it_is_the_one_that_was_named(sends, troubles, one):
-    world, tasks = play(sends, troubles, one)
-    computing, resident, changing = None, set(), set()
-    for _, item in world.log:
+    world, _ = play(sends, troubles, one)
+    for item, now in replay(world.log):
         match item:
             case actions.Start(task):
-                assert computing is None and not changing
-                assert task.model in resident and task.model == tasks[task.id].model
-                computing = task
-            case events.Finished() | events.Paused():
-                computing = None
-            case actions.Load(model):
-                assert computing is None
-                changing.add(model)
-            case events.Loaded(model):
-                changing.discard(model), resident.add(model)
-            case actions.Unload(model, why):
-                if computing and computing.model == model:
-                    assert why.reason in (Reason.STALLED, Reason.THRASHING)
-                    computing = None
-                changing.add(model), resident.discard(model)
-            case events.Unloaded(model):
-                changing.discard(model)
-            case events.Lost(model) if model in resident:
-                resident.discard(model)
-                computing = None if computing and computing.model == model else computing
+                named, _, _, priority, _ = sends[task.id]
+                assert (task.model, task.priority) == (named, priority) and named in now.resident
+                assert not (now.computing or now.loading or now.unloading)
+            case actions.Load():
+                assert not (now.computing or now.loading or now.unloading)
+            case actions.Unload(model, why) if now.computing and now.computing.model == model:
+                assert why.reason in (Reason.STALLED, Reason.THRASHING)
 
 
 @seeded
 @given(traffic, faults, st.booleans())
 def test_a_second_model_loads_only_into_room_on_a_calm_machine(sends, troubles, one):
+    """A model whose unload has failed is still there, and so is one that was loaded outside."""
     world, _ = play(sends, troubles, one)
-    in_memory, loading, sample = set(), None, None
-    for _, item in world.log:
-        match item:
-            case events.Sampled():
-                sample = item.sample
-            case actions.Load(model):
-                if in_memory:
-                    needed = {"A": 6, "B": 3, "C": 6}[model] * GIB
-                    assert not one and sample is not None
-                    assert sample.room_bytes >= needed + int(16 * GIB * RESERVE_SHARE)
-                    assert sample.levels.kernel_level is KernelLevel.NORMAL
-                in_memory.add(loading := model)
-            case events.Loaded():
-                loading = None
-            case events.Unloaded(model) | events.Lost(model):
-                if isinstance(item, events.Unloaded) or model != loading:
-                    in_memory.discard(model)
-                    sample = sample and sample.without(model)
+    for item, now in replay(world.log):
+        if not isinstance(item, actions.Load) or item.model == "R":
+            continue
+        assert not (one and now.resident - {"R"})
+        if item.model in HEAVY and now.resident & HEAVY:
+            needed = SIZES_GIB[item.model] * GIB
+            assert now.sample.room_bytes >= needed + int(16 * GIB * RESERVE_SHARE)
+            assert now.sample.levels.kernel_level is KernelLevel.NORMAL
+
+
+@seeded
+@given(traffic, faults, st.booleans())
+def test_in_the_end_every_model_of_ours_has_left_and_no_foreign_one_was_touched(
+    sends, troubles, one
+):
+    world, _ = play(sends, troubles, one)
+    *_, (_, last) = replay(world.log)
+    assert not (last.resident or last.loading or last.unloading)
+    assert {unload.model for unload in world.all(actions.Unload)} <= SIZES_GIB.keys()
+
+
+@seeded
+@given(st.lists(st.tuples(st.sampled_from("AER"), moments, runs), min_size=1, max_size=20))
+def test_a_light_embedder_or_a_remote_model_never_makes_another_leave(sends):
+    world, _ = play(sends, [], one_resident=False)
+    assert {unload.why.reason for unload in world.all(actions.Unload)} == {Reason.IDLE}
+
+
+@seeded
+@given(models, runs, st.sampled_from([0, 5]), st.booleans())
+def test_a_dismissed_model_leaves_in_time_unless_it_is_used_again(model, run_s, within_s, is_used):
+    done_s = 2 + run_s
+    sends = [(model, 0, run_s)] + [(model, done_s + 1, run_s)] * is_used
+    world, _ = play(sends, [(done_s + 0.5, "dismiss", (model, within_s))], one_resident=True)
+    reason = world.all(actions.Unload)[0].why.reason
+    if is_used and within_s:
+        assert reason is Reason.IDLE
+    else:
+        assert reason is Reason.DISMISSED and world.when(actions.Unload) <= done_s + 0.5 + within_s
+
+
+def test_the_random_faults_do_happen():
+    seen = Counter()
+
+    @seeded
+    @given(traffic, faults, st.booleans())
+    def count(sends, troubles, one):
+        log = [item for _, item in play(sends, troubles, one)[0].log]
+        seen.update(
+            item.why.reason for item in log if isinstance(item, actions.Unload | actions.Fail)
+        )
+        seen.update(item.task.model for item in log if isinstance(item, actions.Start))
+
+    count()
+    assert {
+        Reason.DISMISSED,
+        Reason.BYPASS,
+        Reason.UNLOAD_FAILED,
+        Reason.LOST,
+        "E",
+        "R",
+    } <= seen.keys()
 
 
 @seeded

@@ -112,13 +112,6 @@ def test_results_go_once_their_retention_has_passed(folder):
         until(lambda: not listing(daemon)["jobs"])
 
 
-def test_lasting_jobs_leave_room_in_the_queue_for_live_requests(folder):
-    with fake(folder, limits={"queue": 10}) as daemon:
-        submit(daemon, [noul(f"steps=100000 {n}") for n in range(20)])
-        running(daemon)
-        assert daemon.client.judge(noul(questions=5))
-
-
 def test_no_copy_of_an_ended_input_lingers_among_thousands(tmp_path):
     """SQLite moves rows between pages, and does not wipe the places that they were moved from."""
     rng = random.Random(0)

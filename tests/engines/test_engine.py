@@ -4,7 +4,7 @@ from unittest import mock
 import psutil
 import pytest
 
-from scheduler.engines.child.worker import Workers
+from scheduler.engines.child.worker import WorkerPool
 from scheduler.engines.llamacpp.worker.llama import LONG_STEP_TOKENS
 from scheduler.engines.work import Call, Step, Suspended
 from scheduler.errors import Fault, HotseatError
@@ -116,7 +116,7 @@ def test_a_header_is_read_once_until_its_file_changes(tmp_path, models):
     def workers_started():
         with bench(tmp_path, source, load=False) as engine:
             with mock.patch.object(
-                Workers, "start", autospec=True, side_effect=Workers.start
+                WorkerPool, "start", autospec=True, side_effect=WorkerPool.start
             ) as start:
                 assert engine.wait(engine.engine.prepare()).estimate_bytes > 0
             return start.call_count

@@ -5,8 +5,10 @@ import itertools
 import json
 import math
 from contextlib import suppress
+from statistics import mean
 
 import httpx
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -83,28 +85,52 @@ def test_lines_arrive_whole_however_they_are_split(texts, ending, data):
     assert finish(listed(server_that_sends(*pieces).stream("/", {}))) == chunks
 
 
-@quick(400)
-@given(st.sampled_from(WORKS), replies(LAST))
-def test_a_call_ends(work, reply):
-    call = OllamaCall(server_that_sends(reply), work)
-    if events := finish(listed(call.events("/", {}, 9, 0.5))):
-        assert isinstance(events[-1], Done) and math.isfinite(events[-2].usage.compute_s)
-        if isinstance(reading := events[-1].outcome, Reading):
-            assert all(map(math.isfinite, reading.log_probabilities)) and reading.mass > 0
+def test_a_well_formed_reply_is_taken():
+    reply = json.dumps(LAST).encode()
+    calls = (OllamaCall(server_that_sends(reply), work).events("/", {}, 9, 0.5) for work in WORKS)
+    reading, text, vectors = (finish(listed(call)) for call in calls)
+    assert reading[-1].outcome.log_probabilities[0] == pytest.approx(-0.5)
+    assert (text[0].text, text[0].usage.prompt_tokens, text[-1]) == ("Yes", 9, Done("stop"))
+    assert vectors[-1].outcome.embeddings == [[0.5]]
+    shown = finish(server_that_sends(json.dumps(SHOWN).encode()).ask("/api/show", {}))
+    assert (details.own_context(shown), details.usable_context(shown, 2048)) == (2048, 512)
+    assert (details.weights_path(shown), details.embeds(shown)) == ("/weights", False)
 
 
-@quick(300)
-@given(
-    replies(SHOWN)
-    | spliced("num_ctx ", "\n", "9" * 5000).map(
-        lambda text: json.dumps({"parameters": text}).encode()
+def test_a_call_ends():
+    taken = []
+
+    @quick(400)
+    @given(st.sampled_from(WORKS), replies(LAST))
+    def call(work, reply):
+        events = finish(listed(OllamaCall(server_that_sends(reply), work).events("/", {}, 9, 0.5)))
+        taken.append(events is not None)
+        if events is not None:
+            assert isinstance(events[-1], Done) and math.isfinite(events[-2].usage.compute_s)
+            if isinstance(reading := events[-1].outcome, Reading):
+                assert all(map(math.isfinite, reading.log_probabilities)) and reading.mass > 0
+
+    call()
+    assert 0.05 < mean(taken) < 0.95
+
+
+def test_details():
+    taken, long_contexts = [], spliced("num_ctx ", "\n", "9" * 5000)
+
+    @quick(300)
+    @given(
+        replies(SHOWN) | long_contexts.map(lambda text: json.dumps({"parameters": text}).encode())
     )
-)
-def test_details(reply):
-    if shown := finish(server_that_sends(reply).ask("/api/show", {})):
-        context = details.usable_context(shown, max(256, details.own_context(shown)))
-        assert context > 0 and 0 < details.estimate_bytes(shown, 9, context) < 1e300
-        assert details.embeds(shown) in (True, False) and details.weights_path(shown) != ""
+    def show(reply):
+        shown = finish(server_that_sends(reply).ask("/api/show", {}))
+        taken.append(shown is not None)
+        if shown is not None:
+            context = details.usable_context(shown, max(256, details.own_context(shown)))
+            assert context > 0 and 0 < details.estimate_bytes(shown, 9, context) < 1e300
+            assert details.embeds(shown) in (True, False) and details.weights_path(shown) != ""
+
+    show()
+    assert 0.05 < mean(taken) < 0.95
 
 
 @quick(150)

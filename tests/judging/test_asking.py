@@ -4,6 +4,7 @@ import pytest
 
 from scheduler.engines.work import Reading
 from scheduler.errors import Fault
+from scheduler.judging import passing
 from scheduler.judging.answers import ModelAnswer
 from scheduler.judging.asking import ask
 from scheduler.judging.questions import ChoiceQuestion, ScoreQuestion, YesNoQuestion
@@ -49,15 +50,18 @@ def test_confidence_and_score_by_known_values():
     score = ModelAnswer(ScoreQuestion(criteria=["a", "b", "c"]), (0.1, 0.2, 0.7), 1)
     assert score.score == pytest.approx(1.6)
     assert score.confidence == pytest.approx(1 - 0.4 / (2 / 3))
-    assert (score.tested(None), score.tested(1)) == pytest.approx((0.7, 0.9))
+    tested = [
+        passing.tested_probability("score", score.probabilities, level) for level in (None, 1)
+    ]
+    assert tested == pytest.approx((0.7, 0.9))
 
 
 def test_closeness_is_in_log_odds_from_the_threshold_or_the_runner_up():
     low = ModelAnswer(YesNoQuestion(instructions="?"), (0.02, 0.98), 1)
-    assert low.margin_log_odds(None, 0.5, None) == pytest.approx(math.log(49))
-    assert low.margin_log_odds(0.01, 0.5, None) == pytest.approx(math.log(99 / 49))
+    assert low.margin_log_odds(None, None) == pytest.approx(math.log(49))
+    assert low.margin_log_odds(0.01, None) == pytest.approx(math.log(99 / 49))
     tied = ModelAnswer(choice(3), (0.2, 0.5, 0.3), 1)
-    assert tied.margin_log_odds(None, 0.5, None) == pytest.approx(math.log(5 / 3))
+    assert tied.margin_log_odds(None, None) == pytest.approx(math.log(5 / 3))
 
 
 @pytest.mark.parametrize("count", [26, 27, 77, 255])

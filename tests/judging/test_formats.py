@@ -71,12 +71,12 @@ def test_jevk5s_knockout_by_known_values():
 
 def test_a_format_says_which_questions_it_cannot_take():
     reranker, digits = FORMATS["qwen3-reranker"], Format(version=1, prompt="", labels=["0", "1"])
-    assert reranker.objection(ASKED, 255) is None
-    assert "only noul" in reranker.objection(choice(2), 255)
-    assert "criteria" in reranker.objection(YesNoQuestion(criteria={"true": "So"}), 255)
-    assert digits.objection(choice(4), 255) is None and digits.objection(choice(5), 255)
-    assert digits.objection(ScoreQuestion(criteria=["a", "b", "c"]), 255)
-    assert FORMATS["chat"].objection(choice(255), 16) is None
+    assert reranker.why_cannot_take(ASKED, 255) is None
+    assert "only noul" in reranker.why_cannot_take(choice(2), 255)
+    assert "criteria" in reranker.why_cannot_take(YesNoQuestion(criteria={"true": "So"}), 255)
+    assert digits.why_cannot_take(choice(4), 255) is None and digits.why_cannot_take(choice(5), 255)
+    assert digits.why_cannot_take(ScoreQuestion(criteria=["a", "b", "c"]), 255)
+    assert FORMATS["chat"].why_cannot_take(choice(255), 16) is None
 
 
 def test_a_users_format_keeps_its_bytes_and_what_it_prints_stays_text():

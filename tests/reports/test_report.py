@@ -109,11 +109,11 @@ def test_a_report_begins_where_the_first_table_was_cut(folder):
     assert report["since_s"] == pytest.approx(UNTIL_S - 3600, abs=2 * summaries.SLOT_S)
 
 
-def test_a_version_1_file_is_read_as_it_is_and_opens_whole(long_past, folder):
+def test_a_version_1_file_is_migrated_by_a_report_and_opens_whole(long_past, folder):
     as_version_1(long_past, folder)
     before = {table: rows(folder, table) for table in ("costs", "events", "samples")}
     assert_whole(report_of(folder))
-    assert rows(folder, "pragma_user_version") == [(1,)]
+    assert rows(folder, "pragma_user_version") == [(2,)]
 
     store = history.History(folder / "state")
     assert store.costs("gen", "file").load_s == past.LOAD_S

@@ -3,8 +3,9 @@ from itertools import permutations
 
 import pytest
 
+from scheduler.core.routing import RoutingRule
 from scheduler.simulation import orders
-from scheduler.simulation.compare import PEERS, compare
+from scheduler.simulation.compare import PEERS, ROUTED, compare
 from scheduler.simulation.costs import load_profile
 from scheduler.simulation.optimum import least_waiting_s
 from scheduler.simulation.workloads import BUILT_IN, CLIENT_GAP_S, Request, Workload
@@ -69,6 +70,29 @@ def test_the_policy_stays_near_the_optimum_and_ahead_of_the_peers(kind):
     rows = compare((BUILT_IN[kind](M1, random.Random(seed)) for seed in seeds), M1)["orders"]
     assert rows["hotseat"]["median_ratio_to_optimum"] <= 1.25
     assert all(rows["hotseat"]["mean_waiting_s"] <= rows[peer]["mean_waiting_s"] for peer in PEERS)
+
+
+@pytest.mark.parametrize(
+    ("margins", "rule", "loads"),
+    [
+        ([3, 3], RoutingRule(), 0),
+        ([0.5, 3], RoutingRule(), 2),
+        ([0.5, 3], RoutingRule(judge_is_no_worse=True), 1),
+        ([0.5, 3], RoutingRule(asks_judge=False), 0),
+    ],
+)
+def test_the_simulator_routes_by_the_cores_rules(margins, rule, loads):
+    """The second judgment comes while the judge, if it was asked, is still resident."""
+    reads = [
+        Request(15 * n, GENERATOR, 580, free_read=True, margin_log_odds=margin)
+        for n, margin in enumerate(margins)
+    ]
+    assert orders.hotseat(Workload(reads), M1, rule).loads == loads
+
+
+def test_a_comparison_has_rows_that_route():
+    rows = compare([BUILT_IN["quiet"](M1, random.Random(0))], M1)["orders"]
+    assert all(rows[name]["mean_loads"] > 0 for name in ROUTED)
 
 
 def test_a_bad_profile_is_named(tmp_path):

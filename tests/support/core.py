@@ -4,10 +4,12 @@ import math
 from itertools import count
 
 from scheduler.core import events
+from scheduler.core.actions import Unload
 from scheduler.core.costs import Costs
-from scheduler.core.models import ModelState
+from scheduler.core.models import ModelFacts, ModelState
 from scheduler.core.policy import Policy
 from scheduler.core.tasks import Priority, Task
+from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint, KernelLevel, Levels, Paging, Sample
 from scheduler.simulation.machine import Machine
 from scheduler.units import GIB
@@ -26,10 +28,34 @@ class World(Machine):
             Policy(**({"one_resident": True} | policy)), dict.fromkeys("ABC", costs), STEP_S
         )
         for name, size_gib in zip("ABC", sizes_gib, strict=False):
-            self.tell(events.Described(name, int(size_gib * GIB), costs, idle_unload_s))
-        self.ids = count()
+            self.tell(events.Prepared(name, ModelFacts(int(size_gib * GIB), idle_unload_s), costs))
+        self.ids, self.stuck, self.foreign_gib = count(), set(), {}
         self.held_gib = dict(zip("ABC", sizes_gib, strict=False))
         self.others_gib, self.per_s, self.kernel_level = 2, Paging(), KernelLevel.NORMAL
+
+    def add_model(self, name, size_gib, kind, idle_unload_s=math.inf):
+        self._costs[name], self.held_gib[name] = self._costs["A"], size_gib
+        facts = ModelFacts(int(size_gib * GIB), idle_unload_s, kind=kind, can_pause=False)
+        self.tell(events.Prepared(name, facts, self._costs[name]))
+
+    def load_outside(self, name):
+        """As the daemon tells it: a sample that shows the model, and then the event."""
+        if name not in self.seat.models:
+            self.foreign_gib[name] = 5
+        elif self.view.state(name) is not ModelState.ABSENT:
+            return
+        self.tell(events.Sampled(self.sample(also=name)))
+        self.tell(events.LoadedOutside(name, ours=name in self.seat.models))
+
+    def _carry_out(self, action):
+        """The next unload of a model in `stuck` fails."""
+        if isinstance(action, Unload) and action.model in self.stuck:
+            self.stuck.remove(action.model)
+            self._lose_work(action.model)
+            error = HotseatError(Fault.STALLED, "It is still there.")
+            self.at(self.now_s + 1, events.UnloadFailed(action.model, error))
+        else:
+            super()._carry_out(action)
 
     def send(self, model, at_s=0, run_s=1, priority=NORMAL, deadline_s=math.inf):
         tokens = int(run_s * TOKENS_PER_S)
@@ -55,16 +81,19 @@ class World(Machine):
         for half_seconds in range(int(until_s * 2)):
             self.at(half_seconds / 2, lambda: self.tell(events.Sampled(self.sample())))
 
-    def sample(self):
+    def sample(self, also=None):
+        def footprints(sizes_gib):
+            return {name: Footprint(0, int(gib * GIB), "test") for name, gib in sizes_gib.items()}
+
         present = (ModelState.RESIDENT, ModelState.LOADING)
-        held = {
-            name: Footprint(0, int(self.held_gib[name] * GIB), "test")
+        ours = {
+            name: self.held_gib[name]
             for name, model in self.seat.models.items()
-            if model.state in present
+            if model.state in present or name == also
         }
-        free = (16 - self.others_gib) * GIB - sum(one.total_bytes for one in held.values())
-        levels = Levels(16 * GIB, max(0, int(free)), 0, kernel_level=self.kernel_level)
-        return Sample(levels, self.per_s, held)
+        free_gib = 16 - self.others_gib - sum(ours.values()) - sum(self.foreign_gib.values())
+        levels = Levels(16 * GIB, max(0, int(free_gib * GIB)), 0, kernel_level=self.kernel_level)
+        return Sample(levels, self.per_s, footprints(ours), footprints(self.foreign_gib))
 
     def change(self, at_s, **facts):
         self.at(at_s, lambda: vars(self).update(facts))

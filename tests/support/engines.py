@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 
 from scheduler.core.tasks import Usage
-from scheduler.engines.table import Fleet
+from scheduler.engines.engine_set import EngineSet
 from scheduler.engines.work import Call, Done, Generate, Message, Prompt, Sampling, Segment, Step
 from scheduler.judging.questions import YesNoQuestion
 from scheduler.judging.ready_formats import FORMATS
@@ -42,9 +42,9 @@ class Result:
 
 
 class Bench:
-    def __init__(self, runner, fleet, state_dir):
+    def __init__(self, runner, engines, state_dir):
         self.wait = runner.run
-        self.engine = fleet.by_model["model"]
+        self.engine = engines.drivers[0]
         self.snapshots = state_dir / "snapshots"
 
     def reload(self):
@@ -70,11 +70,11 @@ def bench(state_dir, source, context=1024, load=True, **snapshots):
     model = {"source": str(source), "context": context}
     settings = Settings(state_dir=state_dir, models={"model": model}, snapshots=snapshots)
     with asyncio.Runner() as runner:
-        fleet = Fleet(settings, Sensor())
+        engines = EngineSet(settings, Sensor(), settings.limits.stall)
         try:
-            made = Bench(runner, fleet, state_dir)
+            made = Bench(runner, engines, state_dir)
             if load:
                 made.reload()
             yield made
         finally:
-            runner.run(fleet.close())
+            runner.run(engines.close())

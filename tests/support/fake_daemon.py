@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from scheduler.api.server import serve
-from scheduler.engines.table import Fleet
+from scheduler.engines.llamacpp import engine
 from scheduler.memory.sample import KernelLevel, Levels, Paging
 from scheduler.memory.sensor import Sensor, system_reader
 from scheduler.settings import load_settings
@@ -29,4 +29,5 @@ if __name__ == "__main__":
     config = Path(sys.argv[-1])
     script = config.with_name("memory.json")
     reader = partial(ScriptedReader, script) if script.exists() else system_reader
-    serve(load_settings(config), partial(Fleet, worker_command=WORKER), partial(Sensor, reader))
+    engine.WORKER_COMMAND = WORKER
+    serve(load_settings(config), partial(Sensor, reader))

@@ -1,4 +1,4 @@
-"""Stands in for llama.cpp's arithmetic, in a real worker process that takes real memory.
+"""Stands in for llama.cpp's arithmetic, behind the worker's real loop, and takes real memory.
 
 A model file is a line of JSON and then padding, which the worker maps and touches. Words in a
 prompt steer it: `NAME=0.9` (that model's P for the first label), `NAME.mass=0.2`, `steps=50`,
@@ -15,10 +15,10 @@ import time
 from pathlib import Path
 
 from scheduler.core.tasks import Usage
-from scheduler.engines.child.channel import Channel
-from scheduler.engines.llamacpp import messages
-from scheduler.engines.llamacpp.messages import NO_CALL
-from scheduler.engines.work import Call, Done, Read, Reading, Step, Suspended
+from scheduler.engines.child.loop import Computation
+from scheduler.engines.llamacpp.messages import Inspected, Opened
+from scheduler.engines.llamacpp.worker.serving import serve
+from scheduler.engines.work import Done, Read, Reading, Step
 from scheduler.errors import Fault, HotseatError
 from scheduler.units import MIB
 
@@ -34,7 +34,35 @@ def take(mib):
     return bytearray(b"x") * (mib * MIB)
 
 
+class Steering:
+    """What the words of a prompt ask of a fake model."""
+
+    def __init__(self, model, work):
+        self._model, self._work, self._text = model, work, " ".join(work.prompt.texts())
+        self.numbers = dict(re.findall(r"([\w.]+)=([\d.]*\d)", self._text))
+        self.steps = int(self.numbers.get("steps", 1))
+        self.dies, self.hangs = (re.search(rf"\b{word}\b", self._text) for word in ("die", "hang"))
+
+    def step(self, done, spent_s):
+        usage = Usage(max(8, len(self._text) // 4) * done // self.steps, 0, spent_s)
+        return Step(usage, "" if isinstance(self._work, Read) else f"{done} ")
+
+    def ending(self):
+        if not isinstance(self._work, Read):
+            return Done("stop")
+        first = float(self.numbers.get(self._model, 0.95))
+        mass = float(self.numbers.get(f"{self._model}.mass", 0.99))
+        others = len(self._work.labels) - 1
+        shares = [first, *[(1 - first) / (others or 1)] * others]
+        return Done(Reading(tuple(math.log(share * mass) for share in shares)))
+
+
 class FakeModel:
+    """Its own state as well, of which there is nothing to save."""
+
+    restores_exactly = True
+    save = restore = hold = tidy = lambda *_: None
+
     def __init__(self, path):
         self.facts = header(path)
         self.journal = path.with_name("journal")
@@ -55,72 +83,39 @@ class FakeModel:
         cache = self.held[0]
         cache[:: mmap.PAGESIZE] = cache[:: mmap.PAGESIZE]
 
+    def begin(self, call):
+        return Computation(call, self.steps(call), self)
+
     def steps(self, call):
-        text = " ".join(call.work.prompt.texts())
-        words = dict(re.findall(r"([\w.]+)=([\d.]*\d)", text))
-        name, count = self.facts["name"], int(words.get("steps", 1))
+        steering, spent_s = Steering(self.facts["name"], call.work), 0
         self.note("call")
-        self.held.append(take(int(words.get("leak", 0))))
-        if re.search(r"\bdie\b", text):
+        self.held.append(take(int(steering.numbers.get("leak", 0))))
+        if steering.dies:
             os.kill(os.getpid(), signal.SIGKILL)
-        if re.search(r"\bhang\b", text):
+        if steering.hangs:
             time.sleep(3600)
-        is_read, spent_s = isinstance(call.work, Read), 0
-        for done in range(1, count + 1):
+        for done in range(1, steering.steps + 1):
             began_s = time.monotonic()
             self.note("begin")
             self.touch()
             time.sleep(self.facts.get("step_s", 0.01))
             self.note("end")
             spent_s += time.monotonic() - began_s
-            usage = Usage(max(8, len(text) // 4) * done // count, 0, spent_s)
-            yield Step(usage, "" if is_read else f"{done} ")
-        if not is_read:
-            yield Done("stop")
-            return
-        first, mass = float(words.get(name, 0.95)), float(words.get(f"{name}.mass", 0.99))
-        others = len(call.work.labels) - 1
-        shares = [first, *[(1 - first) / (others or 1)] * others]
-        yield Done(Reading(tuple(math.log(share * mass) for share in shares)))
+            yield steering.step(done, spent_s)
+        yield steering.ending()
 
 
-def serve(channel, model):
-    active, paused, cancelled = None, {}, HotseatError(Fault.CANCELLED, "Cancelled.")
-    while True:
-        match channel.receive(0 if active else None):
-            case Call() as call:
-                active = call.id, model.steps(call)
-            case messages.PauseCall(call_id) if active and active[0] == call_id:
-                paused[call_id], active = active, None
-                channel.send(call_id, Suspended())
-            case messages.ResumeCall(call_id):
-                active = paused.pop(call_id)
-            case messages.StopCall(call_id) if paused.pop(call_id, None):
-                channel.send(call_id, cancelled)
-            case messages.StopCall(call_id) if active and active[0] == call_id:
-                active = None
-                channel.send(call_id, cancelled)
-            case None:
-                channel.send(active[0], report := next(active[1]))
-                active = None if isinstance(report, Done) else active
+def inspect(command, on_progress):
+    path = Path(command.source)
+    if not path.exists():
+        raise HotseatError(Fault.BAD_MODEL_FILE, f"there is no file {path}")
+    other_bytes = header(path).get("anonymous_mib", 0) * MIB + RUNTIME_BYTES
+    return Inspected(path, path.stat().st_size, 0, other_bytes, "", str(header(path)), "fake")
 
 
-def main():
-    channel = Channel()
-    command = channel.receive(None)
-    if isinstance(command, messages.Inspect):
-        path = Path(command.source)
-        if not path.exists():
-            channel.send(NO_CALL, HotseatError(Fault.BAD_MODEL_FILE, f"there is no file {path}"))
-        else:
-            other_bytes = header(path).get("anonymous_mib", 0) * MIB + RUNTIME_BYTES
-            facts = path, path.stat().st_size, 0, other_bytes, "", str(header(path)), "fake"
-            channel.send(NO_CALL, messages.Inspected(*facts))
-        channel.receive(None)
-    model = FakeModel(command.path)
-    channel.send(NO_CALL, messages.Opened(True, 0))
-    serve(channel, model)
+def open_model(command, is_interrupted):
+    return FakeModel(command.path), Opened(True, 0)
 
 
 if __name__ == "__main__":
-    main()
+    serve(inspect, open_model)

@@ -71,8 +71,8 @@ class Agent:
         job = self.job()
         self.call(job, "gen", READ)
         self.call(job, "judge", READ)
-        self.store.routed(job, "judge", "judge", Why(Reason.CLOSE_CALL, width=1.0), False)
-        self.store.job_ended(job, None)
+        self.routed(job, "judge", "judge", Reason.CLOSE_CALL, width=1.0)
+        self.ended(job)
         self.switch("gen")
 
     def write(self):
@@ -80,16 +80,21 @@ class Agent:
         for _ in range(SKILLS):
             self.call(job, "gen", READ)
         for _ in range(SKILLS):
-            self.store.routed(job, "gen", "generator", Why(Reason.CLEAR), False)
-        self.store.job_ended(job, None)
+            self.routed(job, "gen", "generator", Reason.CLEAR)
+        self.ended(job)
         self.call(job := self.job(), "gen", TEXT)
-        self.store.job_ended(job, None)
+        self.ended(job)
 
     def job(self):
         priority, queued_s = self.rng.choice(list(Priority)), self.rng.expovariate(1)
-        return SimpleNamespace(
-            id=new_job_id(), priority=priority, queued_s=queued_s, load_s=0, run_s=1
-        )
+        return SimpleNamespace(id=new_job_id(), priority=priority, queued_s=queued_s)
+
+    def routed(self, job, model, route, reason, **numbers):
+        self.store.event("routed", job.id, model, reason, route=route, degraded=False, **numbers)
+
+    def ended(self, job):
+        times = {"queued_s": job.queued_s, "load_s": 0, "run_s": 1}
+        self.store.event("ended", job.id, "", "done", priority=job.priority, **times)
 
     def call(self, job, model, usage):
         task = Task(next(self.task_ids), job.id, model, job.priority, prompt_tokens=620)

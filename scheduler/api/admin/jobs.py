@@ -6,14 +6,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from scheduler.aliases import Json
-from scheduler.api.http import desk_of, dump, read_json, reply
+from scheduler.api.http import daemon_of, dump, read_json, reply
 from scheduler.core.tasks import Priority
 from scheduler.daemon.jobs import new_job_id
-from scheduler.daemon.judgments.lasting import LastingJobs
 from scheduler.daemon.judgments.request import JudgmentRequest
-from scheduler.daemon.judgments.rules import check, reader
 from scheduler.daemon.storage.jobstore import JobState, Selection, Submission
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import Fault, HotseatError, invalid
 from scheduler.validation import Strict
 
 PATH = "/hotseat/jobs"
@@ -38,21 +36,19 @@ async def submit(request: Request) -> Response:
     body, _ = await read_json(request)
     if not (isinstance(body, dict) and "requests" in body):
         body = {"requests": [body]}
-    batch, desk = Batch.model_validate(body), desk_of(request)
+    batch, daemon = Batch.model_validate(body), daemon_of(request)
     for judgment in batch.requests:
-        first = reader(desk, await desk.find(judgment.model), judgment.hotseat.format)
-        check(judgment, first, desk)
+        daemon.rules.checked_thresholds(judgment, await daemon.rules.first_model(judgment))
     submissions = [
         Submission(batch.offset + index, one.hotseat.priority or Priority.BACKGROUND, dump(raw))
         for index, (one, raw) in enumerate(zip(batch.requests, body["requests"], strict=True))
     ]
-    job_ids = await _lasting(request).store.add(batch.batch, submissions)
-    _lasting(request).wake()
+    job_ids = await daemon.lasting.add(batch.batch, submissions)
     return reply({"batch": batch.batch, "jobs": job_ids}, 202)
 
 
 async def list_jobs(request: Request) -> Response:
-    query, store = Query.model_validate(dict(request.query_params)), _lasting(request).store
+    query, store = Query.model_validate(dict(request.query_params)), daemon_of(request).job_store
     selection = Selection(batch=query.batch, state=query.state)
     # Counted first, so that a job which the counts call ended is never listed as waiting.
     counts = await store.counts(Selection(batch=query.batch))
@@ -64,27 +60,16 @@ async def get_job(request: Request) -> Response:
 
 
 async def cancel(request: Request) -> Response:
-    lasting = _lasting(request)
-    cancelled = await lasting.store.end(await _selection(request), JobState.CANCELLED)
-    lasting.abandon(cancelled)
-    return reply({"cancelled": len(cancelled)})
+    return reply({"cancelled": await daemon_of(request).lasting.cancel(await _selection(request))})
 
 
 async def delete(request: Request) -> Response:
-    lasting = _lasting(request)
-    deleted = await lasting.store.delete(await _selection(request))
-    lasting.abandon(deleted)
-    return reply({"deleted": len(deleted)})
-
-
-def _lasting(request: Request) -> LastingJobs:
-    lasting: LastingJobs = request.app.state.lasting
-    return lasting
+    return reply({"deleted": await daemon_of(request).lasting.delete(await _selection(request))})
 
 
 async def _one(request: Request) -> Json:
     job_id = request.path_params["id"]
-    if jobs := await _lasting(request).store.page(Selection(job_id), 0, 1):
+    if jobs := await daemon_of(request).job_store.page(Selection(job_id), 0, 1):
         return jobs[0]
     raise HotseatError(Fault.NOT_FOUND, f"There is no lasting job {job_id!r}.")
 
@@ -94,7 +79,7 @@ async def _selection(request: Request) -> Selection:
         return Selection((await _one(request))["id"])
     query = Query.model_validate(dict(request.query_params))
     if query.batch is None and query.state is None:
-        raise HotseatError(Fault.INVALID_REQUEST, "Say which jobs, with ?batch= or ?state=.")
+        raise invalid("Say which jobs, with ?batch= or ?state=.")
     return Selection(batch=query.batch, state=query.state)
 
 

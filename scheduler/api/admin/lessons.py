@@ -5,44 +5,48 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from scheduler.aliases import Json
-from scheduler.api.http import desk_of, dump, read_json, reply
-from scheduler.daemon.intake import Desk
-from scheduler.daemon.judgments.rules import stale_for
+from scheduler.api.http import daemon_of, dump, read_json, reply
+from scheduler.daemon.judgments.rules import RuleFinder
 from scheduler.judging.lessons import Lesson
 
 PATH = "/hotseat/lessons"
 BULK = {"generator", "judge", "rows"}
 
 
-def _summary(desk: Desk, taught: Lesson) -> Json:
-    head = taught.generator.head
-    return taught.model_dump(exclude=BULK) | {
-        "rows": len(taught.rows),
-        "generator": taught.generator.model,
-        "judge": taught.judge and taught.judge.model,
+def _summary(rules: RuleFinder, lesson: Lesson) -> Json:
+    head = lesson.generator.head
+    return lesson.model_dump(exclude=BULK) | {
+        "rows": len(lesson.rows),
+        "generator": lesson.generator.model,
+        "judge": lesson.judge and lesson.judge.model,
         "head": head and {"layer": head.layer, "layers": head.layers},
-        "stale_for": stale_for(taught, desk),
+        "stale_for": rules.stale_for(lesson),
     }
 
 
 async def list_lessons(request: Request) -> Response:
-    desk = desk_of(request)
-    lessons = [_summary(desk, taught) for _, taught in sorted(desk.lessons.by_name.items())]
-    return reply({"lessons": lessons, "unreadable": sorted(desk.lessons.unreadable)})
+    daemon = daemon_of(request)
+    lessons = [
+        _summary(daemon.rules, lesson) for _, lesson in sorted(daemon.lessons.by_name.items())
+    ]
+    return reply({"lessons": lessons, "unreadable": sorted(daemon.lessons.unreadable)})
 
 
 async def get_lesson(request: Request) -> Response:
-    return reply(desk_of(request).lessons.named(request.path_params["name"]))
+    return reply(daemon_of(request).lessons.named(request.path_params["name"]))
 
 
 async def post_lesson(request: Request) -> Response:
-    taught, desk = Lesson.model_validate_json(dump((await read_json(request))[0])), desk_of(request)
-    await desk.lessons.put(taught)
-    return reply(_summary(desk, taught))
+    lesson, daemon = (
+        Lesson.model_validate_json(dump((await read_json(request))[0])),
+        daemon_of(request),
+    )
+    await daemon.lessons.put(lesson)
+    return reply(_summary(daemon.rules, lesson))
 
 
 async def delete_lesson(request: Request) -> Response:
-    await desk_of(request).lessons.remove(name := request.path_params["name"])
+    await daemon_of(request).lessons.remove(name := request.path_params["name"])
     return reply({"removed": name})
 
 

@@ -8,11 +8,11 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from scheduler.aliases import Json
-from scheduler.api.http import desk_of, read_json, reply
+from scheduler.api.http import daemon_of, read_json, reply
 from scheduler.api.ollama.request import OpenFields
-from scheduler.core.events import ModelKind
-from scheduler.daemon.intake import Desk
-from scheduler.settings import ollama_name
+from scheduler.core.models import ModelKind
+from scheduler.daemon.catalog import ModelCatalog, ModelRecord
+from scheduler.engines.settings import ollama_name
 
 SPOKEN_VERSION = "0.12.11"  # of Ollama's API, where there is no Ollama to ask
 DETAILS = {"format": "gguf"}
@@ -25,79 +25,74 @@ class ShowRequest(OpenFields):
     verbose: bool = False
 
 
-def _listing(desk: Desk, model: str) -> Json:
-    name, weights = desk.engines[model].settings.name or model, desk.weights.get(model)
+def _listing(record: ModelRecord) -> Json:
+    facts = record.facts
     return {
-        "name": name,
-        "model": name,
+        "name": record.public_name,
+        "model": record.public_name,
         "modified_at": UNKNOWN_TIME,
-        "size": weights.estimate_bytes if weights else 0,
-        "digest": weights.fingerprint if weights else "",
+        "size": facts.estimate_bytes if facts else 0,
+        "digest": facts.fingerprint if facts else "",
         "details": DETAILS,
     }
 
 
-def _with_ours(desk: Desk, ollamas: list[Json], ours: list[Json]) -> Response:
-    """A name that the settings give to a model in llama.cpp hides Ollama's model of that name."""
-    hidden = {ollama_name(_listing(desk, model)["name"]) for model in _in_llama_cpp(desk)}
+def _unshared(catalog: ModelCatalog) -> list[ModelRecord]:
+    """The models that only hotseat can list."""
+    return [record for record in catalog.records.values() if not record.driver.traits.is_shared]
+
+
+def _with_ours(catalog: ModelCatalog, ollamas: list[Json], ours: list[Json]) -> Response:
+    """A name that the settings give to a model of our own hides Ollama's model of that name."""
+    hidden = {ollama_name(record.public_name) for record in _unshared(catalog)}
     shown = [model for model in ollamas if ollama_name(model["name"]) not in hidden]
     return reply({"models": shown + ours})
 
 
-def _in_llama_cpp(desk: Desk) -> list[str]:
-    return [name for name, model in desk.settings.models.items() if model.engine != "ollama"]
-
-
 async def get_tags(request: Request) -> Response:
     """Lists every model of the settings even while Ollama is away: an agent exits without its."""
-    desk = desk_of(request)
-    tags = await desk.fleet.ollama.tags() if desk.fleet.ollama else []
-    unseen = [] if tags else desk.settings.models
-    ours = dict.fromkeys([*_in_llama_cpp(desk), *unseen])
-    return _with_ours(desk, tags, [_listing(desk, model) for model in ours])
+    daemon = daemon_of(request)
+    tags = await daemon.engines.ollama.tags() if daemon.engines.ollama else []
+    unseen = [] if tags else [daemon.catalog.records[name] for name in daemon.settings.models]
+    ours = dict.fromkeys([*_unshared(daemon.catalog), *unseen])
+    return _with_ours(daemon.catalog, tags, list(map(_listing, ours)))
 
 
 async def get_loaded(request: Request) -> Response:
-    desk = desk_of(request)
-    loaded = await desk.fleet.ollama.loaded() if desk.fleet.ollama else []
-    ours = [
-        _listing(desk, model.name)
-        | {
-            "size": model.held_bytes,
-            "size_vram": model.held_bytes * (engine.status()["device"] == "gpu"),
-            "context_length": engine.settings.context,
-            "expires_at": datetime.fromtimestamp(min(model.idle_until_s, LATEST_EXPIRY_S), UTC),
-        }
-        for model in desk.dispatcher.seat.residency.residents
-        if (engine := desk.engines[model.name]).settings.engine != "ollama"
-    ]
-    return _with_ours(desk, loaded, ours)
+    daemon, ours = daemon_of(request), []
+    loaded = await daemon.engines.ollama.loaded() if daemon.engines.ollama else []
+    for record in _unshared(daemon.catalog):
+        if record.name in daemon.dispatcher.view.residents():
+            model = daemon.dispatcher.view.model(record.name)
+            in_memory = {
+                "size": model.held_bytes,
+                "size_vram": model.held_bytes * (record.driver.status()["device"] == "gpu"),
+                "context_length": record.driver.context,
+                "expires_at": datetime.fromtimestamp(min(model.idle_until_s, LATEST_EXPIRY_S), UTC),
+            }
+            ours.append(_listing(record) | in_memory)
+    return _with_ours(daemon.catalog, loaded, ours)
 
 
 async def post_show(request: Request) -> Response:
-    asked, desk = ShowRequest.model_validate((await read_json(request))[0]), desk_of(request)
-    model = await desk.find(asked.model)
-    settings = desk.engines[model].settings
-    if desk.fleet.ollama and settings.engine == "ollama":
-        return reply(
-            await desk.fleet.ollama.show({"model": settings.name, "verbose": asked.verbose})
-        )
-    weights = desk.weights.get(model)
+    asked, daemon = ShowRequest.model_validate((await read_json(request))[0]), daemon_of(request)
+    record, ollama = await daemon.catalog.find(asked.model), daemon.engines.ollama
+    if ollama and record.driver.traits.is_shared:
+        return reply(await ollama.show({"model": record.public_name, "verbose": asked.verbose}))
+    embeds = record.facts and record.facts.kind is ModelKind.EMBEDS
     return reply(
         {
             "details": DETAILS,
             "modified_at": UNKNOWN_TIME,
-            "parameters": f"num_ctx {settings.context}",
+            "parameters": f"num_ctx {record.driver.context}",
             "model_info": {},
-            "capabilities": [
-                "embedding" if weights and weights.kind is ModelKind.EMBEDS else "completion"
-            ],
+            "capabilities": ["embedding" if embeds else "completion"],
         }
     )
 
 
 async def get_version(request: Request) -> Response:
-    ollama = desk_of(request).fleet.ollama
+    ollama = daemon_of(request).engines.ollama
     return reply({"version": (ollama and ollama.status()["version"]) or SPOKEN_VERSION})
 
 

@@ -7,24 +7,18 @@ import pytimeparse2
 from pydantic import ConfigDict, Field, field_validator
 
 from scheduler.aliases import Json
-from scheduler.api.openai.request import (
-    MOST_MESSAGES,
-    MOST_STOPS,
-    Lenient,
-    StopString,
-    conversation,
-)
-from scheduler.daemon.judgments.request import JobOptions
+from scheduler.api.requests import MOST_MESSAGES, MOST_STOPS, Lenient, StopString, conversation
+from scheduler.daemon.jobs import JobOptions
 from scheduler.engines.protocol import RUNNER_OPTIONS
 from scheduler.engines.work import (
     Embed,
     Generate,
+    LoadOnly,
     Message,
     Prompt,
     RelayedRequest,
     Sampling,
     Segment,
-    Warm,
     Work,
 )
 
@@ -37,17 +31,19 @@ Penalty = Annotated[float, Field(ge=-100, le=100)]
 
 
 class OpenFields(Lenient):
+    """An object that takes unknown fields, and can list those that ask for something."""
+
     model_config = ConfigDict(extra="allow")
     harmless: ClassVar[tuple[str, ...]] = ()
 
-    def unread(self, prefix: str = "") -> Iterator[str]:
+    def extras(self, prefix: str = "") -> Iterator[str]:
         for name, value in (self.model_extra or {}).items():
             if name not in self.harmless and value not in ("", [], {}):
                 yield prefix + name
 
 
 class OllamaOptions(OpenFields):
-    """The defaults are Ollama's."""
+    """A request's `options`, with Ollama's defaults."""
 
     harmless = (*RUNNER_OPTIONS, "num_keep")
 
@@ -70,6 +66,8 @@ class OllamaOptions(OpenFields):
 
 
 class OllamaRequest(OpenFields):
+    """What every request for work has."""
+
     harmless = ("shift",)
 
     model: str = Field(min_length=1)
@@ -90,14 +88,16 @@ class OllamaRequest(OpenFields):
     def to_work(self, path: str, body: Json) -> Work:
         raise NotImplementedError
 
-    def _original(self, path: str, body: Json, *unread: str) -> RelayedRequest:
+    def _relayed(self, path: str, body: Json, *extras: str) -> RelayedRequest:
         own = {name: value for name, value in body.items() if name != "hotseat"}
         return RelayedRequest(
-            path, own, (*self.unread(), *self.options.unread("options."), *unread)
+            path, own, (*self.extras(), *self.options.extras("options."), *extras)
         )
 
 
 class EmbedRequest(OllamaRequest):
+    """The body of `/api/embed`."""
+
     input: list[str] = Field([], max_length=MOST_TEXTS, fail_fast=True)
     dimensions: Whole = Field(0, ge=0)
 
@@ -108,17 +108,19 @@ class EmbedRequest(OllamaRequest):
 
     def to_work(self, path: str, body: Json) -> Work:
         prompt = Prompt(tuple(Message("user", (Segment(text),)) for text in self.input))
-        return Embed(prompt, self.truncate, self.dimensions or None, self._original(path, body))
+        return Embed(prompt, self.truncate, self.dimensions or None, self._relayed(path, body))
 
 
 class TextRequest(OllamaRequest):
+    """What both requests for text have."""
+
     stream: bool = True
     format: Literal["", "json"] | Json = ""
     think: bool | str = False
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
 
-    def _generate(self, prompt: Prompt, original: RelayedRequest) -> Generate:
+    def _generate(self, prompt: Prompt, relayed: RelayedRequest) -> Generate:
         return Generate(
             prompt,
             self.options.sampling(),
@@ -126,26 +128,28 @@ class TextRequest(OllamaRequest):
             tuple(self.options.stop),
             self.top_logprobs if self.logprobs else None,
             {"type": "object"} if self.format == "json" else self.format or None,
-            original,
+            relayed,
         )
 
 
 class GenerateRequest(TextRequest):
+    """The body of `/api/generate`."""
+
     prompt: str = ""
     system: str = ""
     raw: bool = False
 
     def to_work(self, path: str, body: Json) -> Work:
         if not self.prompt:
-            return Warm()
+            return LoadOnly()
         if self.raw:  # its control tokens are meant as such
             message = Message("user", (Segment(self.prompt, frame=True),))
             prompt = Prompt((message,), templated=False, think=bool(self.think))
         else:
             turns = [("system", self.system)] * bool(self.system) + [("user", self.prompt)]
             prompt = Prompt(conversation(turns), think=bool(self.think))
-        unread = ["system (with raw)"] * bool(self.raw and self.system)
-        return self._generate(prompt, self._original(path, body, *unread))
+        extras = ["system (with raw)"] * bool(self.raw and self.system)
+        return self._generate(prompt, self._relayed(path, body, *extras))
 
 
 class OllamaMessage(OpenFields):
@@ -156,13 +160,15 @@ class OllamaMessage(OpenFields):
 
 
 class OllamaChatRequest(TextRequest):
+    """The body of `/api/chat`."""
+
     messages: list[OllamaMessage] = Field([], max_length=MOST_MESSAGES, fail_fast=True)
 
     def to_work(self, path: str, body: Json) -> Work:
         if not self.messages:
-            return Warm()
+            return LoadOnly()
         turns = [(turn.role.lower(), turn.content) for turn in self.messages]
-        unread = {name for turn in self.messages for name in turn.unread("messages.")}
-        unread |= {f"the role {role[:50]!r}" for role, _ in turns if role not in ROLES}
+        extras = {name for turn in self.messages for name in turn.extras("messages.")}
+        extras |= {f"the role {role[:50]!r}" for role, _ in turns if role not in ROLES}
         prompt = Prompt(conversation(turns), think=bool(self.think))
-        return self._generate(prompt, self._original(path, body, *sorted(unread)))
+        return self._generate(prompt, self._relayed(path, body, *sorted(extras)))

@@ -1,8 +1,7 @@
 """Generation, in OpenAI's chat format."""
 
 import time
-from collections.abc import AsyncGenerator, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -10,81 +9,69 @@ from starlette.routing import Route
 
 from scheduler.aliases import Json
 from scheduler.api.faults import OPENAI_PATH, openai_error
-from scheduler.api.http import desk_of, dump, read_json, reply, streamed, while_connected
+from scheduler.api.http import dump, read_json
 from scheduler.api.openai.request import OpenAIChatRequest
-from scheduler.api.replies import generation_account, token_odds
+from scheduler.api.replies import GenerationReply, token_odds
 from scheduler.daemon.generations import Generation
-from scheduler.daemon.intake import Desk
 from scheduler.daemon.jobs import Job
-from scheduler.engines.work import TokenOdds
+from scheduler.engines.work import Step, TokenOdds
 from scheduler.errors import HotseatError
+
+CHUNK = "chat.completion.chunk"
 
 
 async def post_chat(request: Request) -> Response:
     body, size_bytes = await read_json(request)
-    completion = Completion(desk_of(request), OpenAIChatRequest.model_validate(body), size_bytes)
-    if not completion.request.stream:
-        return reply(await while_connected(request, completion.whole()))
-    return await streamed(request, completion.events(), "text/event-stream")
+    asked = OpenAIChatRequest.model_validate(body)
+    generation = Generation(asked.model, asked.to_work(), asked.hotseat, size_bytes)
+    return await ChatCompletion(generation, asked).respond(request, stream=asked.stream)
 
 
-class Completion:
-    def __init__(self, desk: Desk, request: OpenAIChatRequest, size_bytes: int) -> None:
-        self.request = request
-        self._desk, self._size_bytes = desk, size_bytes
-        self._created = int(time.time())
+class ChatCompletion(GenerationReply):
+    """A generation as a chat completion, or as its server-sent events."""
 
-    async def whole(self) -> Json:
-        with self._generation() as generation:
-            steps = await generation.whole()
+    stream_type = "text/event-stream"
+
+    def __init__(self, generation: Generation, asked: OpenAIChatRequest) -> None:
+        super().__init__(generation)
+        self._asked, self._created = asked, int(time.time())
+        self._opening = {"role": "assistant", "content": ""}  # for the first chunk alone
+
+    def whole(self, steps: list[Step]) -> Json:
         choice = {
             "message": {"role": "assistant", "content": "".join(step.text for step in steps)},
             "logprobs": self._logprobs(odds for step in steps for odds in step.odds),
-            "finish_reason": generation.outcome,
+            "finish_reason": self.generation.outcome,
         }
-        return self._body(generation, "chat.completion", choice) | {
-            "usage": _usage(generation.job),
-            "hotseat": generation_account(generation, self._desk.settings),
-        }
+        figures = {"usage": _usage(self.generation.job), "hotseat": self.account()}
+        return self._body("chat.completion", choice) | figures
 
-    async def events(self) -> AsyncGenerator[bytes]:
-        kind, opening = "chat.completion.chunk", {"role": "assistant", "content": ""}
-        try:
-            with self._generation() as generation:
-                async for step in generation.steps():
-                    delta, opening = opening | {"content": step.text}, {}
-                    odds = self._logprobs(step.odds)
-                    choice = {"delta": delta, "logprobs": odds, "finish_reason": None}
-                    yield _event(self._body(generation, kind, choice))
-        except HotseatError as error:
-            if opening:
-                raise
-            yield _event(openai_error(error))
-            return
-        last = self._body(generation, kind, {"delta": opening, "finish_reason": generation.outcome})
-        last["hotseat"] = generation_account(generation, self._desk.settings)
-        yield _event(last)
-        if self.request.stream_options.include_usage:
-            yield _event(last | {"choices": [], "usage": _usage(generation.job)})
-        yield b"data: [DONE]\n\n"
+    def part(self, step: Step) -> bytes:
+        delta, self._opening = self._opening | {"content": step.text}, {}
+        choice = {"delta": delta, "logprobs": self._logprobs(step.odds), "finish_reason": None}
+        return _event(self._body(CHUNK, choice))
 
-    @contextmanager
-    def _generation(self) -> Iterator[Generation]:
-        request = self.request
-        with self._desk.job(request.hotseat, questions=1, size_bytes=self._size_bytes) as job:
-            yield Generation(self._desk, job, request.model, request.to_work())
+    def ending(self) -> bytes:
+        choice = {"delta": self._opening, "finish_reason": self.generation.outcome}
+        chunks = [last := self._body(CHUNK, choice) | {"hotseat": self.account()}]
+        if self._asked.stream_options.include_usage:
+            chunks.append(last | {"choices": [], "usage": _usage(self.generation.job)})
+        return b"".join(map(_event, chunks)) + b"data: [DONE]\n\n"
 
-    def _body(self, generation: Generation, kind: str, choice: Json) -> Json:
+    def failure(self, error: HotseatError) -> bytes:
+        return _event(openai_error(error))
+
+    def _body(self, kind: str, choice: Json) -> Json:
         return {
-            "id": f"chatcmpl-{generation.job.id}",
+            "id": f"chatcmpl-{self.generation.job.id}",
             "object": kind,
             "created": self._created,
-            "model": generation.model,
+            "model": self.generation.model,
             "choices": [{"index": 0, **choice}],
         }
 
     def _logprobs(self, odds: Iterable[TokenOdds]) -> Json | None:
-        if not self.request.logprobs:
+        if not self._asked.logprobs:
             return None
         return {"content": list(map(token_odds, odds)), "refusal": None}
 

@@ -1,43 +1,17 @@
 """OpenAI's chat request, as far as hotseat supports it. Any other field is refused by name."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from scheduler.aliases import Json
-from scheduler.daemon.judgments.request import JobOptions
-from scheduler.engines.work import Generate, Message, Prompt, Sampling, Segment
+from scheduler.api.requests import MOST_MESSAGES, MOST_STOPS, Lenient, StopString, conversation
+from scheduler.daemon.jobs import JobOptions
+from scheduler.engines.work import Generate, Prompt, Sampling
 from scheduler.validation import Strict
-
-MOST_STOPS = 64
-LONGEST_STOP = 1000
-MOST_MESSAGES = 10_000
 
 Count = Annotated[int, Field(ge=1, lt=1 << 31)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
-StopString = Annotated[str, Field(min_length=1, max_length=LONGEST_STOP)]
-
-
-def conversation(turns: list[tuple[str, str]]) -> tuple[Message, ...]:
-    """From roles and texts. A system prompt that comes first is likely to come again."""
-    return tuple(
-        Message(role, (Segment(text, recurs=(index, role) == (0, "system")),))
-        for index, (role, text) in enumerate(turns)
-    )
-
-
-class Lenient(Strict):
-    neutral: ClassVar[dict[str, object]] = {}
-    """Unsupported fields, each with the value that asks for nothing."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_what_asks_for_nothing(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
-            return values
-        return {
-            key: value for key, value in values.items() if value not in (None, cls.neutral.get(key))
-        }
 
 
 class TextPart(Strict):
@@ -94,6 +68,8 @@ class StreamOptions(Lenient):
 
 
 class OpenAIChatRequest(Lenient):
+    """The body of `/v1/chat/completions`."""
+
     neutral = {  # noqa: RUF012
         "n": 1,
         "tools": [],

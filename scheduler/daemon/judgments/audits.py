@@ -3,22 +3,24 @@
 import asyncio
 import random
 from collections import deque
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import mean
 
 from scheduler.aliases import Json
-from scheduler.core import events
 from scheduler.core.models import ModelState
+from scheduler.core.routing import Role
 from scheduler.core.tasks import Priority
 from scheduler.daemon.clock import now_s
-from scheduler.daemon.intake import Desk
-from scheduler.daemon.judgments.answering import Route, Verdict, judge
+from scheduler.daemon.dispatcher import Dispatcher
+from scheduler.daemon.intake import Intake
+from scheduler.daemon.jobs import Job, JobKind
+from scheduler.daemon.judgments.answering import Judgments, Verdict, Verdicts
 from scheduler.daemon.judgments.request import JudgmentRequest
-from scheduler.daemon.judgments.rules import UNTAUGHT
+from scheduler.daemon.storage.history import History
 from scheduler.errors import HotseatError
 from scheduler.judging.questions import ChoiceQuestion
+from scheduler.settings import AuditSettings
 from scheduler.units import MIB
 
 MOST_WAITING = 200
@@ -38,53 +40,41 @@ class AuditSample:
 
 
 def _outcome(verdict: Verdict) -> int:
-    answer, passed = verdict.answer, verdict.passed
-    if isinstance(answer.question, ChoiceQuestion):
-        return answer.likeliest
-    return answer.tested(verdict.terms.at_least) >= UNTAUGHT.threshold if passed is None else passed
+    is_choice = isinstance(verdict.asked.question, ChoiceQuestion)
+    return verdict.answer.likeliest if is_choice else verdict.passes
 
 
 class Auditor:
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._seat, self._settings = desk, desk.dispatcher.seat, desk.settings.audits
+    """Samples free reads, runs audits while the daemon is idle, and stops them for other work."""
+
+    def __init__(
+        self,
+        settings: AuditSettings,
+        judgments: Judgments,
+        intake: Intake,
+        dispatcher: Dispatcher,
+        history: History,
+    ) -> None:
+        self._settings, self._judgments, self._intake = settings, judgments, intake
+        self._dispatcher, self._seat, self._history = dispatcher, dispatcher.view, history
+        self._judge = dispatcher.view.policy.judge or ""
         self._waiting: deque[AuditSample] = deque(maxlen=MOST_WAITING)
         self._agreed: deque[bool] = deque(maxlen=MOST_RESULTS)
         self._auditing: asyncio.Task[None] | None = None
         self._busy_at_s = now_s()
         self._held_by: str | None = None
         self._loaded_the_judge = False
-        desk.on_job = self._make_way
-
-    def offer(
-        self, request: JudgmentRequest, size_bytes: int, verdicts: Mapping[str, Verdict]
-    ) -> None:
-        if not self._settings.enabled or size_bytes > LARGEST_REQUEST_BYTES:
-            return
-        judges = self._desk.settings.judge
-        for name, verdict in verdicts.items():
-            is_free = verdict.route is Route.GENERATOR
-            if not is_free or random.random() >= self._settings.share:
-                continue
-            # A threshold for the generator alone says nothing of the judge's scale.
-            has_scale = verdict.terms.has_scale_for(judges)
-            options = request.hotseat.model_copy(
-                update={"priority": Priority.BACKGROUND, "deadline_s": None, "format": None}
-                | ({} if has_scale else {"threshold": None, "lesson": False})
-            )
-            questions = {name: request.questions[name]}
-            again = request.model_copy(
-                update={"model": judges, "questions": questions, "hotseat": options}
-            )
-            self._waiting.append(AuditSample(again, _outcome(verdict), now_s()))
+        if settings.enabled:
+            judgments.on_answered, intake.on_job = self._sample, self._make_way
 
     async def begin_if_idle(self) -> None:
         while self._waiting and now_s() - self._waiting[0].at_s > KEPT_FOR_S:
             self._waiting.popleft()
         if self._auditing and not self._auditing.done():
             return
-        if self._desk.jobs:
+        if self._intake.jobs:
             self._busy_at_s = now_s()
-        self._held_by = self._obstacle() if self._waiting else None
+        self._held_by = self._why_not_now() if self._waiting else None
         if self._waiting and self._held_by is None:
             self._auditing = asyncio.create_task(self._audit())
 
@@ -101,44 +91,56 @@ class Auditor:
             "drift": mean(latest) - mean(earlier) if len(earlier) >= LATEST_RESULTS else None,
         }
 
-    def _obstacle(self) -> str | None:
-        idle_s, residency = now_s() - self._busy_at_s, self._seat.residency
-        model = self._seat.models.get(self._desk.settings.judge or "")
-        if idle_s < self._settings.idle or residency.changing:
+    def _sample(self, request: JudgmentRequest, size_bytes: int, verdicts: Verdicts) -> None:
+        for name, verdict in verdicts.items() if size_bytes <= LARGEST_REQUEST_BYTES else ():
+            if verdict.route.role is not Role.GENERATOR or random.random() >= self._settings.share:
+                continue
+            changes = {"priority": Priority.BACKGROUND, "deadline_s": None, "format": None}
+            own_scale = {"threshold": None, "lesson": False}  # theirs may be the generator's alone
+            fits = verdict.asked.rule.threshold_fits_judge
+            options = request.hotseat.model_copy(update=changes | ({} if fits else own_scale))
+            questions = {name: request.questions[name]}
+            again = request.model_copy(
+                update={"model": self._judge, "questions": questions, "hotseat": options}
+            )
+            self._waiting.append(AuditSample(again, _outcome(verdict), now_s()))
+
+    def _why_not_now(self) -> str | None:
+        idle_s = now_s() - self._busy_at_s
+        if idle_s < self._settings.idle or self._seat.is_switching():
             return "other work"
-        if model is None or not residency.gauge.is_calm:
-            return "the judge not being ready" if model is None else "memory pressure"
-        displaces = self._seat.generator_displaced or residency.eviction(model, now_s())
-        if displaces and idle_s < self._settings.displace_after:
+        if self._seat.state(self._judge) is None:
+            return "the judge not being ready"
+        if not self._seat.memory().is_calm:
+            return "memory pressure"
+        if self._seat.would_displace(self._judge) and idle_s < self._settings.displace_after:
             return "the generator, which the judge would displace"
         return None
 
     async def _audit(self) -> None:
-        desk = self._desk
-        self._loaded_the_judge = (
-            self._seat.models[desk.settings.judge or ""].state is ModelState.ABSENT
-        )
+        self._loaded_the_judge = self._seat.state(self._judge) is ModelState.ABSENT
         while self._waiting:
-            request = (sampled := self._waiting[0]).request
+            request = (sample := self._waiting[0]).request
             with (
                 suppress(HotseatError),
-                desk.job(request.hotseat, questions=1, size_bytes=0, is_audit=True) as job,
+                self._intake.job(request.hotseat, kind=JobKind.AUDIT) as job,
             ):
-                [verdict] = (await judge(desk, job, request)).values()
-                self._agreed.append(_outcome(verdict) == sampled.outcome)
-                desk.history.event("audited", job.id, verdict.model, agreed=self._agreed[-1])
+                [verdict] = (await self._judgments.answer_in(job, request)).values()
+                self._agreed.append(_outcome(verdict) == sample.outcome)
+                self._history.event("audited", job.id, self._judge, agreed=self._agreed[-1])
             self._waiting.popleft()
-        self._send_judge_away()
+        self._dismiss_judge()
 
-    def _make_way(self) -> None:
-        """Called before any other job queues its work."""
+    def _make_way(self, new: Job) -> None:
+        if new.kind is JobKind.AUDIT:
+            return
         self._busy_at_s = now_s()
         if self._auditing and self._auditing.cancel():
-            for job in [job for job in self._desk.jobs if job.is_audit]:
-                self._desk.drop_open(job)
-            self._send_judge_away()
+            for job in [job for job in self._intake.jobs if job.kind is JobKind.AUDIT]:
+                self._intake.drop_tasks(job)
+            self._dismiss_judge()
 
-    def _send_judge_away(self) -> None:
+    def _dismiss_judge(self) -> None:
         if self._loaded_the_judge:
             self._loaded_the_judge = False
-            self._desk.dispatcher.tell(events.Dismissed(self._desk.settings.judge or "", 0))
+            self._dispatcher.dismiss(self._judge, within_s=0)

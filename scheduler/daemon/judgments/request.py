@@ -1,22 +1,16 @@
-"""What a caller asks for, once its wire format has been taken off."""
+"""A request for a judgment."""
 
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from scheduler.core.tasks import Priority
+from scheduler.daemon.jobs import JobOptions
 from scheduler.judging.questions import Content, Question
 from scheduler.validation import Strict
 
 MOST_QUESTIONS = 1000
-LONGEST_DEADLINE_S = 365 * 24 * 3600
 
 Probability = Annotated[float, Field(ge=0, le=1, strict=True)]
-
-
-class JobOptions(Strict):
-    priority: Priority | None = None
-    deadline_s: float | None = Field(None, gt=0, le=LONGEST_DEADLINE_S)
 
 
 class JudgmentOptions(JobOptions):
@@ -38,6 +32,8 @@ AnyQuestion = Annotated[Question, Field(discriminator="type"), BeforeValidator(_
 
 
 class JudgmentRequest(Strict):
+    """A state, and the questions to answer about it."""
+
     model: str = "auto"
     state: Content
     questions: dict[str, AnyQuestion] = Field(

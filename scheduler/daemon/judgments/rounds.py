@@ -1,20 +1,20 @@
 """Runs questions on one model side by side, a round of reads at a time."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import cast
 
-from scheduler.daemon.intake import Desk
-from scheduler.daemon.jobs import Job
-from scheduler.engines.work import Read, Reading
+from scheduler.engines.work import Outcome, Read, Reading
 from scheduler.errors import HotseatError
 from scheduler.judging.answers import ModelAnswer
 from scheduler.judging.asking import QuestionReads
 
 
 async def run_rounds(
-    desk: Desk, job: Job, model: str, askings: Mapping[str, QuestionReads], *, fail_fast: bool
+    submit: Callable[[list[Read]], list[asyncio.Future[Outcome]]],
+    questions: Mapping[str, QuestionReads],
+    fail_fast: bool,
 ) -> dict[str, ModelAnswer | HotseatError]:
     outcomes: dict[str, ModelAnswer | HotseatError] = {}
     rounds: dict[str, list[Read]] = {}
@@ -22,7 +22,7 @@ async def run_rounds(
     def advance(name: str, results: "list[asyncio.Future[Reading]] | None") -> None:
         try:
             readings = None if results is None else [result.result() for result in results]
-            rounds[name] = askings[name].send(readings)  # type: ignore[arg-type]
+            rounds[name] = questions[name].send(readings)  # type: ignore[arg-type]
         except StopIteration as end:
             outcomes[name] = end.value
         except HotseatError as error:
@@ -30,11 +30,11 @@ async def run_rounds(
                 raise
             outcomes[name] = error
 
-    for name in askings:
+    for name in questions:
         advance(name, None)
     while rounds:
         try:
-            results = desk.submit(job, model, [read for reads in rounds.values() for read in reads])
+            results = submit([read for reads in rounds.values() for read in reads])
         except HotseatError as error:
             if fail_fast:
                 raise
@@ -44,4 +44,4 @@ async def run_rounds(
         in_order = iter(cast("list[asyncio.Future[Reading]]", results))
         for name in list(rounds):
             advance(name, list(islice(in_order, len(rounds.pop(name)))))
-    return {name: outcomes[name] for name in askings}
+    return {name: outcomes[name] for name in questions}

@@ -1,153 +1,166 @@
-"""The terms on which a question is decided: each model's format, and the scale of its threshold."""
+"""How each question of a request is decided: in which format, with which lesson and threshold."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from scheduler.core.routing import RoutingRule
-from scheduler.daemon.intake import Desk
+from scheduler.daemon.catalog import ModelCatalog, ModelRecord
 from scheduler.daemon.judgments.request import JudgmentRequest
-from scheduler.errors import Fault, HotseatError
-from scheduler.judging.answers import ModelAnswer
+from scheduler.daemon.storage.lessons import LessonStore
+from scheduler.errors import invalid
 from scheduler.judging.formats import Format
 from scheduler.judging.lessons import Lesson, ModelFit
-from scheduler.judging.questions import ScoreQuestion
+from scheduler.judging.questions import Question, ScoreQuestion
+from scheduler.settings import Settings
 
-UNTAUGHT = RoutingRule()
 
+@dataclass(frozen=True)
+class PromptedModel:
+    """A model, with the format in which one request's questions are put to it."""
 
-@dataclass(frozen=True, slots=True)
-class Reader:
-    """A model, as one request puts questions to it."""
-
-    model: str
+    record: ModelRecord
     format: Format
     format_name: str  # with its version
-    prompt_digest: str
-    most_labels: int
 
-    def fitted(self, taught: Lesson, desk: Desk) -> ModelFit | None:
-        weights = desk.weights.get(self.model)
-        own = weights and weights.fingerprint, self.prompt_digest
-        parts = filter(None, (taught.generator, taught.judge))
-        return next((part for part in parts if (part.fingerprint, part.prompt_digest) == own), None)
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @cached_property
+    def prompt_digest(self) -> str:
+        return self.format.digest()
+
+    def why_cannot_take(self, question: Question) -> str | None:
+        return self.format.why_cannot_take(question, self.record.driver.traits.most_labels)
+
+    def fit_in(self, lesson: Lesson | None) -> ModelFit | None:
+        """The lesson's part for these very weights and this very prompt."""
+        if lesson is None or self.record.facts is None:
+            return None
+        own = self.record.facts.fingerprint, self.prompt_digest
+        return next(
+            (fit for fit in lesson.fits() if (fit.fingerprint, fit.prompt_digest) == own), None
+        )
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
-    """For one question."""
+class DecisionRule:
+    """The threshold and the lesson that apply to one question."""
 
     thresholds: dict[str, float] | None  # the caller's, by model
     at_least: int | None
-    taught: Lesson | None = None
+    lesson: Lesson | None = None
     unused_lesson: tuple[str, str] | None = None  # its name, and why
-
-    @property
-    def lesson(self) -> RoutingRule:
-        if self.taught is None:
-            return UNTAUGHT
-        return RoutingRule(
-            close_log_odds=self.taught.close_log_odds,
-            least_label_mass=0,
-            asks_judge=self.taught.asks_judge,
-        )
-
-    def has_scale_for(self, model: str | None) -> bool:
-        return self.thresholds is None or model in self.thresholds
 
     def threshold(self, model: str) -> float | None:
         if self.thresholds:
             return self.thresholds[model]
-        taught = self.taught
-        return taught.threshold if taught and taught.at_least == self.at_least else None
+        lesson = self.lesson
+        return lesson.threshold if lesson and lesson.at_least == self.at_least else None
 
-    def margin_log_odds(self, answer: ModelAnswer, model: str) -> float:
-        return answer.margin_log_odds(self.threshold(model), UNTAUGHT.threshold, self.at_least)
-
-    def passed(self, answer: ModelAnswer, model: str) -> bool | None:
-        threshold = self.threshold(model)
-        return None if threshold is None else answer.tested(self.at_least) >= threshold
-
-
-def reader(desk: Desk, model: str, format_name: str | None = None) -> Reader:
-    engine, known = desk.engines[model], desk.settings.every_format
-    name = (format_name or engine.settings.prompt).lower()
-    if name not in known:
-        raise _invalid(f"There is no prompt format {name[:200]!r}. There are: {', '.join(known)}.")
-    format = desk.settings.format_of(engine.settings, name)
-    labels = engine.traits.most_labels
-    return Reader(model, format, f"{name}@{format.version}", format.digest(), labels)
-
-
-def stale_for(taught: Lesson, desk: Desk) -> list[str]:
-    """The lesson's models that have gone, or whose weights or prompt have changed."""
-    return [
-        part.model
-        for part in filter(None, (taught.generator, taught.judge))
-        if part.model not in desk.engines
-        or (part.model in desk.weights and not reader(desk, part.model).fitted(taught, desk))
-    ]
-
-
-def check(request: JudgmentRequest, first: Reader, desk: Desk) -> dict[str, float] | None:
-    """Refuses what is wrong whichever weights answer. Returns the thresholds, by model."""
-    options = request.hotseat
-    taught = desk.lessons.named(options.lesson) if options.lesson else None
-    for name, question in request.questions.items():
-        if isinstance(question, ScoreQuestion) and (options.at_least or 0) >= len(
-            question.criteria
-        ):
-            last = len(question.criteria) - 1
-            raise _invalid(
-                f"at_least is {options.at_least}, but the last level of {name!r} is {last}."
-            )
-        if taught and not taught.covers(question):
-            raise _invalid(
-                f"{name!r} has another type or other options than {taught.name} was for."
-            )
-    if (threshold := options.threshold) is None:
-        return None
-    if not isinstance(threshold, dict):
-        if taught:  # which puts every model on one scale
-            return dict.fromkeys(desk.engines, threshold)
-        threshold = {desk.settings.generator or first.model: threshold}
-    threshold = {desk.fleet.find(name) or name: value for name, value in threshold.items()}
-    if unknown := threshold.keys() - desk.engines.keys():
-        raise _invalid(f"The threshold names {unknown.pop()!r}, which is not a model here.")
-    if first.model not in threshold:
-        raise _invalid(
-            f"The threshold is on the scale of {' and '.join(threshold) or 'no model'}, but "
-            f'{first.model} answers, and scales differ. Write "threshold": '
-            f'{{"{first.model}": NUMBER}}.'
+    def routing_rule(self, judge: str | None) -> RoutingRule:
+        fits = self.thresholds is None or judge in self.thresholds
+        if (lesson := self.lesson) is None:
+            return RoutingRule(threshold_fits_judge=fits)
+        return RoutingRule(
+            lesson.close_log_odds,
+            least_label_mass=0,
+            asks_judge=lesson.asks_judge,
+            judge_is_no_worse=lesson.judge_is_no_worse,
+            threshold_fits_judge=fits,
         )
-    return threshold
 
 
-def terms_of(request: JudgmentRequest, first: Reader, desk: Desk) -> dict[str, Terms]:
-    """The first model has been prepared."""
-    options, thresholds = request.hotseat, check(request, first, desk)
-    named = desk.lessons.named(options.lesson) if options.lesson else None
+class RuleFinder:
+    """Finds the formats, lessons and thresholds that a request asks for, or refuses it."""
 
-    def terms(taught: Lesson | None) -> Terms:
-        if taught is None:
-            return Terms(thresholds, options.at_least)
-        if thresholds and not named:  # that number was chosen on the model's own scale
-            return Terms(thresholds, options.at_least, None, (taught.name, "own_threshold"))
-        if first.fitted(taught, desk):
-            at_least = taught.at_least if options.at_least is None else options.at_least
-            return Terms(thresholds, at_least, taught)
-        if thresholds:
-            raise _invalid(
-                f"The threshold is on the scale of the lesson {taught.name}, which was not fitted "
-                f"on the weights and prompt that {first.model} has now. Run `hotseat teach` again."
+    def __init__(self, settings: Settings, catalog: ModelCatalog, lessons: LessonStore) -> None:
+        self._settings, self._catalog, self._lessons = settings, catalog, lessons
+
+    def prompted(self, record: ModelRecord, format_name: str | None = None) -> PromptedModel:
+        own, known = record.driver.settings, self._settings.every_format
+        name = (format_name or own.prompt).lower()
+        if name not in known:
+            raise invalid(
+                f"There is no prompt format {name[:200]!r}. There are: {', '.join(known)}."
             )
-        taught_models = [part.model for part in (taught.generator, taught.judge) if part]
-        why = "stale" if first.model in taught_models else "other_model"
-        return Terms(None, options.at_least, None, (taught.name, why))
+        format = self._settings.format_of(own, name)
+        return PromptedModel(record, format, f"{name}@{format.version}")
 
-    return {
-        name: terms(None if options.lesson is False else named or desk.lessons.about(question))
-        for name, question in request.questions.items()
-    }
+    async def first_model(self, request: JudgmentRequest) -> PromptedModel:
+        return self.prompted(await self._catalog.find(request.model), request.hotseat.format)
 
+    def stale_for(self, lesson: Lesson) -> list[str]:
+        """The lesson's models that have gone, or whose weights or prompt have changed."""
+        return [
+            fit.model
+            for fit in lesson.fits()
+            if (record := self._catalog.records.get(fit.model)) is None
+            or (record.facts and not self.prompted(record).fit_in(lesson))
+        ]
 
-def _invalid(message: str) -> HotseatError:
-    return HotseatError(Fault.INVALID_REQUEST, message)
+    def checked_thresholds(
+        self, request: JudgmentRequest, first: PromptedModel
+    ) -> dict[str, float] | None:
+        """By model. Also refuses all that is wrong with the request whichever weights answer."""
+        options, catalog = request.hotseat, self._catalog
+        lesson = self._lessons.named(options.lesson) if options.lesson else None
+        for name, question in request.questions.items():
+            if isinstance(question, ScoreQuestion) and (options.at_least or 0) >= len(
+                question.criteria
+            ):
+                last = len(question.criteria) - 1
+                raise invalid(
+                    f"at_least is {options.at_least}, but the last level of {name!r} is {last}."
+                )
+            if lesson and not lesson.covers(question):
+                raise invalid(
+                    f"{name!r} has another type or other options than {lesson.name} was for."
+                )
+        if (given := options.threshold) is None:
+            return None
+        if not isinstance(given, dict):
+            if lesson:  # which puts every model on one scale
+                return dict.fromkeys(catalog.records, given)
+            given = {self._settings.generator or first.name: given}
+        thresholds = {}
+        for name, threshold in given.items():
+            if (record := catalog.named(name)) is None:
+                raise invalid(f"The threshold names {name!r}, which is not a model here.")
+            thresholds[record.name] = threshold
+        if first.name not in thresholds:
+            raise invalid(
+                f"The threshold is on the scale of {' and '.join(thresholds) or 'no model'}, but "
+                f'{first.name} answers, and scales differ. Write "threshold": '
+                f'{{"{first.name}": NUMBER}}.'
+            )
+        return thresholds
+
+    def rules(self, request: JudgmentRequest, first: PromptedModel) -> dict[str, DecisionRule]:
+        """For each question. The first model must have been prepared."""
+        options, thresholds = request.hotseat, self.checked_thresholds(request, first)
+        named = self._lessons.named(options.lesson) if options.lesson else None
+
+        def rule(lesson: Lesson | None) -> DecisionRule:
+            if lesson is None:
+                return DecisionRule(thresholds, options.at_least)
+            if thresholds and not named:  # that number was chosen on the model's own scale
+                return DecisionRule(
+                    thresholds, options.at_least, None, (lesson.name, "own_threshold")
+                )
+            if first.fit_in(lesson):
+                at_least = lesson.at_least if options.at_least is None else options.at_least
+                return DecisionRule(thresholds, at_least, lesson)
+            if thresholds:
+                raise invalid(
+                    f"The threshold is on the scale of the lesson {lesson.name}, which was not "
+                    f"fitted on the weights and prompt that {first.name} has now. Run "
+                    "`hotseat teach` again."
+                )
+            why = "stale" if first.name in [fit.model for fit in lesson.fits()] else "other_model"
+            return DecisionRule(None, options.at_least, None, (lesson.name, why))
+
+        return {
+            name: rule(None if options.lesson is False else named or self._lessons.about(question))
+            for name, question in request.questions.items()
+        }

@@ -4,25 +4,25 @@ Every label is one of hotseat's own codes or a name from the settings, so the se
 """
 
 from collections import Counter as Count
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from scheduler.core.models import ModelState
 from scheduler.core.tasks import Priority
-from scheduler.daemon.intake import Desk
+from scheduler.core.view import SeatView
 
 OTHER_MODEL = "other"
 BUCKETS_S = (0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300, 1000)
 
 
 class Metrics(Collector):
-    def __init__(self, desk: Desk) -> None:
-        self._desk = desk
-        self._named = frozenset(desk.settings.models)
+    """Counts the history's events, and reads the seat at each scrape."""
+
+    def __init__(self, seat: SeatView, listed_models: Iterable[str]) -> None:
+        self._seat, self._named = seat, frozenset(listed_models)
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
@@ -58,28 +58,24 @@ class Metrics(Collector):
                 self._departures.labels(model, reason or kind).inc()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        yield from self._seat()
+        yield from self._work()
         yield from self._memory()
 
-    def _seat(self) -> Iterator[GaugeMetricFamily]:
-        seat = self._desk.dispatcher.seat
+    def _work(self) -> Iterator[GaugeMetricFamily]:
         resident, computing = (Count({(name,): 0 for name in self._named}) for _ in range(2))
-        for model in seat.models.values():
-            resident[(self._label(model.name),)] += model.state is ModelState.RESIDENT
-        if seat.running:
-            computing[(self._label(seat.running.entry.task.model),)] = 1
-        waiting = Count({(str(priority),): 0 for priority in Priority})
-        for lane in seat.queue.lanes():
-            waiting[(lane.priority,)] += len(lane.entries)
+        resident.update((self._label(name),) for name in self._seat.residents())
+        if running := self._seat.running():
+            computing[(self._label(running.task.model),)] = 1
+        waiting = {(priority,): self._seat.waiting_tasks(priority) for priority in Priority}
         yield _gauges("model_resident", "1 if the model is resident.", resident, "model")
         yield _gauges("model_computing", "1 if the model has the seat.", computing, "model")
         yield _gauges("waiting_tasks", "Calls in the queue.", waiting, "priority")
 
     def _memory(self) -> Iterator[GaugeMetricFamily]:
-        gauge = self._desk.dispatcher.seat.residency.gauge
-        yield _gauge("memory_sensor_up", "0 while the sensor fails.", gauge.sample is not None)
-        yield _gauge("memory_pressure_stage", "From 0, calm, to 3, high.", gauge.stage)
-        if (sample := gauge.sample) is None:
+        memory = self._seat.memory()
+        yield _gauge("memory_sensor_up", "0 while the sensor fails.", memory.sample is not None)
+        yield _gauge("memory_pressure_stage", "From 0, calm, to 3, high.", memory.stage)
+        if (sample := memory.sample) is None:
             return
         held: Count[tuple[str, str]] = Count()
         for name, footprint in sample.footprints.items():
@@ -89,7 +85,7 @@ class Metrics(Collector):
         levels, per_s = sample.levels, sample.per_s
         yield _gauge("memory_size_bytes", "Memory, or the cgroup's limit.", levels.total_bytes)
         yield _gauge("memory_room_bytes", "Free and reclaimable memory.", sample.room_bytes)
-        yield _gauge("memory_reserve_bytes", "Left for other programs.", gauge.reserve_bytes)
+        yield _gauge("memory_reserve_bytes", "Left for other programs.", memory.reserve_bytes)
         yield _gauge("memory_stall_ratio", "The share of time stalled on memory.", per_s.stall_s)
         yield _gauge("swap_used_bytes", "The swap in use.", levels.swap_used_bytes)
         paging = {

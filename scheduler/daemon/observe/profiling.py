@@ -4,44 +4,54 @@ import asyncio
 import random
 import time
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any
 
 from scheduler.aliases import Json
-from scheduler.core import admission, events
-from scheduler.core.events import ModelKind
-from scheduler.core.models import ModelState
+from scheduler.core.models import ModelKind, ModelState
 from scheduler.core.tasks import Priority, Usage
+from scheduler.daemon.catalog import ModelCatalog
 from scheduler.daemon.clock import now_s
-from scheduler.daemon.intake import Desk
-from scheduler.daemon.jobs import Job
-from scheduler.daemon.judgments.answering import judge
-from scheduler.daemon.judgments.request import JobOptions, JudgmentRequest
+from scheduler.daemon.dispatcher import Dispatcher
+from scheduler.daemon.intake import Intake
+from scheduler.daemon.jobs import JobOptions
+from scheduler.daemon.judgments.answering import Judgments
+from scheduler.daemon.judgments.request import JudgmentRequest
 from scheduler.daemon.storage.profile import MachineProfile, MeasuredModel
 from scheduler.engines.work import (
     Embed,
     Generate,
+    LoadOnly,
     Message,
     Prompt,
     RelayedRequest,
     Sampling,
     Segment,
-    Warm,
     Work,
 )
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory import pagecache
+from scheduler.settings import Settings
 
 STATE_WORDS = 500  # with its question, about the 580 tokens of an agent's judgment
 REPLY_TOKENS = 48
 WORDS = "the old river town had a small market where people came to buy bread and talk about rain"
 POLL_S = 0.02
+BACKGROUND = JobOptions(priority=Priority.BACKGROUND)
 
 
 class Profiler:
-    def __init__(self, desk: Desk) -> None:
-        self._desk, self._seat = desk, desk.dispatcher.seat
+    """Loads, runs and unloads each model, and gives the core what that cost."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        catalog: ModelCatalog,
+        intake: Intake,
+        dispatcher: Dispatcher,
+        judgments: Judgments,
+    ) -> None:
+        self._settings, self._catalog, self._intake = settings, catalog, intake
+        self._dispatcher, self._seat, self._judgments = dispatcher, dispatcher.view, judgments
         self._running = asyncio.Lock()
         self._times_s: dict[tuple[str, str], float] = {}  # of each model's next load and unload
 
@@ -51,12 +61,12 @@ class Profiler:
             self._times_s.setdefault((kind, model), facts["seconds"])
 
     async def profile(self) -> MachineProfile:
-        settings = self._desk.settings
+        settings = self._settings
         if self._running.locked():
             raise HotseatError(Fault.CONFLICT, "A profile is being taken. Wait for it to end.")
         if not settings.models:
             raise HotseatError(Fault.NOT_FOUND, "The settings name no models to profile.")
-        residents = [model.name for model in self._seat.residency.residents]
+        residents = self._seat.residents()
         models, unmeasured = {}, {}
         async with self._running:
             try:
@@ -70,9 +80,7 @@ class Profiler:
                         unmeasured[name] = error.message
             finally:
                 if settings.generator and settings.generator in residents:
-                    self._desk.dispatcher.tell(
-                        events.Wanted(settings.generator, Priority.BACKGROUND)
-                    )
+                    self._dispatcher.load_soon(settings.generator, Priority.BACKGROUND)
         return MachineProfile(
             version=2,
             measured_at_s=time.time(),
@@ -83,30 +91,30 @@ class Profiler:
         )
 
     async def _measure(self, name: str) -> MeasuredModel:
-        await self._desk.prepare(name)
-        engine, weights = self._desk.engines[name], self._desk.weights[name]
-        if weights.kind is ModelKind.REMOTE:
+        record = self._catalog.records[name]
+        driver, facts = record.driver, await self._catalog.prepare(record)
+        if facts.kind is ModelKind.REMOTE:
             raise HotseatError(Fault.UNSUPPORTED, f"{name} does not run on this machine.")
-        reply_tokens = self._seat.models[name].costs.reply_tokens
+        reply_tokens = self._seat.model(name).costs.reply_tokens
         await self._release(name)
         still_cached: str | None = "its file is another program's"
-        if weights.file:
-            still_cached = await asyncio.to_thread(pagecache.evict, weights.file)
-        if self._seat.models[name].state is not ModelState.ABSENT:
+        if driver.file:
+            still_cached = await asyncio.to_thread(pagecache.evict, driver.file)
+        if self._seat.state(name) is not ModelState.ABSENT:
             still_cached = "other work loaded it first"
         first_load_s = await self._load(name)
         load_s = await self._load(name)
         speeds = {}
-        if weights.kind is ModelKind.EMBEDS:
-            original = RelayedRequest("/api/embed", {"input": WORDS}, unread=())
-            await self._run(name, Embed(_asking(WORDS), False, None, original))
+        if facts.kind is ModelKind.EMBEDS:
+            relayed = RelayedRequest("/api/embed", {"input": WORDS}, extras=())
+            await self._run(name, Embed(_asking(WORDS), False, None, relayed))
         else:
             speeds = await self._decoding(name) | await self._judging(name)
-        footprint = engine.footprint() or self._seat.models[name].costs.peak
+        footprint = driver.footprint() or self._seat.model(name).costs.peak
         await self._release(name)
         measured = MeasuredModel(
-            identity=weights.identity,
-            context=engine.settings.context,
+            identity=facts.identity,
+            context=driver.context,
             cold_load_s=None if still_cached else first_load_s,
             no_cold_load_because=still_cached,
             load_s=load_s,
@@ -115,29 +123,27 @@ class Profiler:
             **speeds,
         )
         # Real work may have reached a higher peak, and says more of a reply's length.
-        learned = self._seat.models[name].costs
-        costs = replace(
-            measured.costs(learned.peak_at_s), peak=learned.peak, reply_tokens=reply_tokens
+        learned = self._seat.model(name).costs
+        costs = measured.costs(
+            peak=learned.peak, peak_at_s=learned.peak_at_s, reply_tokens=reply_tokens
         )
-        self._desk.dispatcher.tell(events.Profiled(name, costs))
+        self._dispatcher.set_costs(name, costs)
         return measured.model_copy(update=self._fit(name))
 
     async def _release(self, name: str) -> None:
-        give_up_s = now_s() + self._desk.settings.limits.wait_background
-        while self._seat.models[name].state is not ModelState.ABSENT:
+        give_up_s = now_s() + self._settings.limits.wait_background
+        while self._seat.state(name) is not ModelState.ABSENT:
             if now_s() > give_up_s:
                 message = f"Other work kept {name} in use. Try again when the daemon is quieter."
                 raise HotseatError(Fault.CONFLICT, message)
-            if (
-                self._seat.models[name].state is ModelState.RESIDENT
-            ):  # other work undoes a dismissal
-                self._desk.dispatcher.tell(events.Dismissed(name, within_s=0))
+            if self._seat.state(name) is ModelState.RESIDENT:  # other work undoes a dismissal
+                self._dispatcher.dismiss(name, within_s=0)
             await asyncio.sleep(POLL_S)
 
     async def _load(self, name: str) -> float:
         await self._release(name)
         self._times_s.clear()
-        await self._run(name, Warm())
+        await self._run(name, LoadOnly())
         return self._taken_s("loaded", name)
 
     def _taken_s(self, kind: str, name: str) -> float:
@@ -153,15 +159,15 @@ class Profiler:
 
     async def _judging(self, name: str) -> Json:
         """The text is new each time, so that none of it comes from a cache."""
-        words = min(STATE_WORDS, self._desk.engines[name].settings.context // 4)
+        words = min(STATE_WORDS, self._settings.models[name].context // 4)
         question = {"type": "noul", "instructions": "Is this about a town?"}
         state = " ".join(random.choices(WORDS.split(), k=words))
         request = JudgmentRequest.model_validate(
             {"model": name, "state": state, "questions": {"town": question}}
         )
-        with self._job() as job:
+        with self._intake.job(BACKGROUND) as job:
             try:
-                await judge(self._desk, job, request)
+                await self._judgments.answer_in(job, request)
             except HotseatError as error:
                 if error.fault is not Fault.UNTRUSTED_READ:  # it took as long as a good one
                     raise
@@ -173,23 +179,16 @@ class Profiler:
 
     def _fit(self, name: str) -> Json:
         """Admission's own answer, on the measured footprints. The pair is not loaded to see."""
-        seat, generator = self._seat, self._seat.models.get(self._desk.settings.generator or "")
-        if generator is None or generator.name == name:
+        generator = self._settings.generator
+        if generator is None or generator == name or self._seat.state(generator) is None:
             return {}
-        gauge = seat.residency.gauge
-        why = admission.cannot_join(seat.models[name], [generator], gauge, seat.policy, now_s())
-        return {
-            "fits_beside_generator": why is None,
-            "does_not_fit_because": why and {"reason": why.reason, **why.numbers},
-        }
+        why = self._seat.why_cannot_join(name, generator)
+        return {"fits_beside_generator": why is None, "does_not_fit_because": why and why.as_json()}
 
     async def _run(self, name: str, work: Work) -> Usage:
-        with self._job() as job:
-            await self._desk.submit(job, name, [work])[0]
+        with self._intake.job(BACKGROUND) as job:
+            await self._intake.submit(job, self._catalog.records[name], [work])[0]
         return job.usage
-
-    def _job(self) -> AbstractContextManager[Job]:
-        return self._desk.job(JobOptions(priority=Priority.BACKGROUND), questions=1, size_bytes=0)
 
 
 def _asking(text: str) -> Prompt:

@@ -1,1 +1,1 @@
-"""What any daemon's process needs: sockets, a log, timers and a watchdog."""
+"""What any daemon's process needs: sockets, a log and a watchdog."""

@@ -11,6 +11,8 @@ PINGS_PER_TIMEOUT = 4
 
 
 class Watchdog:
+    """Sends systemd its notifications. It does nothing under any other supervisor."""
+
     def __init__(self) -> None:
         # Taken out of the environment, so that no worker inherits them.
         self._address = os.environ.pop("NOTIFY_SOCKET", "")
@@ -25,7 +27,6 @@ class Watchdog:
         self._notify(b"STOPPING=1")
 
     def _ping(self) -> None:
-        """On the loop's monotonic timer: APScheduler's chores wait when the clock is set back."""
         self._notify(b"WATCHDOG=1")
         asyncio.get_running_loop().call_later(self._timeout_s / PINGS_PER_TIMEOUT, self._ping)
 

@@ -22,7 +22,7 @@ class DamagedError(HotseatError):
 
 
 class Database:
-    """Opened at its first use and again after a failure, so a mended file needs no restart."""
+    """A SQLite file that is opened again after a failure, so that mending it needs no restart."""
 
     def __init__(self, path: Path, migrations: tuple[str, ...], pragmas: str) -> None:
         """Migration n takes the file from version n to n + 1."""
@@ -95,11 +95,13 @@ class Database:
         return HotseatError(Fault.STORAGE, f"Cannot use {self._path}: {cause}.")
 
 
-def read_only(path: Path, newest_version: int) -> closing[sqlite3.Connection]:
-    """For commands, which work whether or not the daemon runs."""
+def read_only(path: Path, migrations: tuple[str, ...]) -> closing[sqlite3.Connection]:
+    """For commands, which work whether or not the daemon runs. An older file is migrated first."""
     connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)
     connection.row_factory = sqlite3.Row
-    _version(connection, path, newest_version)
+    if 0 < _version(connection, path, len(migrations)) < len(migrations):
+        with closing(Database(path, migrations, "")) as database:
+            database.now(lambda _: None)
     return closing(connection)
 
 

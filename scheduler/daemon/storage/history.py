@@ -20,7 +20,6 @@ from scheduler.core.costs import Costs
 from scheduler.core.pressure import Stage
 from scheduler.core.tasks import Task, Usage
 from scheduler.daemon.clock import now_s
-from scheduler.daemon.jobs import Job
 from scheduler.daemon.storage import summaries
 from scheduler.daemon.storage.database import DamagedError, Database, read_only
 from scheduler.daemon.storage.profile import profiled_costs
@@ -60,7 +59,7 @@ Row = tuple[Any, ...]
 
 
 class History:
-    """Rows wait in memory until `flush`. Losing some is better than failing a job."""
+    """Collects rows in memory until `flush`. Losing some is better than failing a job."""
 
     def __init__(self, state_dir: Path) -> None:
         self._database = Database(state_dir / FILE_NAME, MIGRATIONS, PRAGMAS)
@@ -111,15 +110,6 @@ class History:
 
     def finish(self, task: Task, usage: Usage) -> None:
         self.event("finished", task.job, task.model, task=task.id, **asdict(usage))
-
-    def routed(self, job: Job, model: str, route: str, why: actions.Why, degraded: bool) -> None:
-        self.event(
-            "routed", job.id, model, why.reason, route=route, degraded=degraded, **why.numbers
-        )
-
-    def job_ended(self, job: Job, fault: Fault | None) -> None:
-        times = {"queued_s": job.queued_s, "load_s": job.load_s, "run_s": job.run_s}
-        self.event("ended", job.id, "", fault or "done", priority=job.priority, **times)
 
     def sample(self, sample: Sample, stage: Stage) -> None:
         """A footprint that moves is always kept, or a short stay would fall between samples."""
@@ -175,10 +165,10 @@ class History:
 
 @contextmanager
 def reading(state_dir: Path) -> Iterator[sqlite3.Connection]:
-    """For commands. The file may be of any version so far, and does not change within the block."""
+    """For commands. What is read does not change within the block."""
     path = state_dir / FILE_NAME
     try:
-        with read_only(path, len(MIGRATIONS)) as connection:
+        with read_only(path, MIGRATIONS) as connection:
             connection.execute("BEGIN")
             yield connection
     except sqlite3.Error as error:

@@ -91,6 +91,8 @@ class Selection:
 
 
 class JobStore:
+    """The lasting jobs' requests, states and results."""
+
     def __init__(self, state_dir: Path) -> None:
         """A file that cannot be used stops only lasting jobs. One of a newer format raises."""
         self._database = Database(state_dir / FILE_NAME, MIGRATIONS, PRAGMAS)

@@ -2,11 +2,11 @@
 
 import asyncio
 import logging
-import os
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from scheduler.errors import Fault, HotseatError
+from scheduler.files import write_atomically
 from scheduler.judging.lessons import Lesson
 from scheduler.judging.questions import Question
 
@@ -16,6 +16,8 @@ MOST_LESSONS = 1000
 
 
 class LessonStore:
+    """Finds a lesson by its name or its question, and stores and removes lessons."""
+
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "lessons"
         self.by_name: dict[str, Lesson] = {}
@@ -40,46 +42,34 @@ class LessonStore:
         """The newest for this very question."""
         return self._by_question.get(question.model_dump_json()) if self._by_question else None
 
-    async def put(self, taught: Lesson) -> None:
-        if len(self.by_name) >= MOST_LESSONS and taught.name not in self.by_name:
+    async def put(self, lesson: Lesson) -> None:
+        if len(self.by_name) >= MOST_LESSONS and lesson.name not in self.by_name:
             message = f"There are {MOST_LESSONS} lessons, which is the limit. Remove some."
             raise HotseatError(Fault.TOO_LARGE, message)
-        await self._on_disk(taught.name, taught.model_dump_json().encode())
-        self.by_name[taught.name] = taught
+        await self._change(
+            lesson.name, lambda path: write_atomically(path, lesson.model_dump_json())
+        )
+        self.by_name[lesson.name] = lesson
         self._index()
 
     async def remove(self, name: str) -> None:
         name = name if name in self.unreadable else self.named(name).name
-        await self._on_disk(name, None)
+        await self._change(name, lambda path: path.unlink(missing_ok=True))
         self.by_name.pop(name, None)
         self._index()
 
     def _index(self) -> None:
-        oldest_first = sorted(self.by_name.values(), key=lambda taught: taught.taught_at_s)
+        oldest_first = sorted(self.by_name.values(), key=lambda lesson: lesson.taught_at_s)
         self._by_question = {
-            taught.question.model_dump_json(): taught
-            for taught in oldest_first
-            if not taught.is_family
+            lesson.question.model_dump_json(): lesson
+            for lesson in oldest_first
+            if not lesson.is_family
         }
 
-    async def _on_disk(self, name: str, data: bytes | None) -> None:
+    async def _change(self, name: str, change: Callable[[Path], None]) -> None:
         path = self._folder / f"{name}.json"
         try:
-            await asyncio.to_thread(_replace, path, data)
+            await asyncio.to_thread(change, path)
         except OSError as error:
             raise HotseatError(Fault.STORAGE, f"Cannot change {path}: {error}.") from None
         self.unreadable.discard(name)
-
-
-def _replace(path: Path, data: bytes | None) -> None:
-    if data is None:
-        return path.unlink(missing_ok=True)
-    path.parent.mkdir(exist_ok=True)
-    with tempfile.NamedTemporaryFile(dir=path.parent, delete=False, suffix=".partial") as file:
-        try:
-            file.write(data)
-            file.flush()
-            os.fsync(file)
-            Path(file.name).replace(path)
-        finally:
-            Path(file.name).unlink(missing_ok=True)

@@ -10,12 +10,14 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from scheduler.engines.llamacpp.messages import LENGTH, Command, Report, frame
+from scheduler.engines.child.messages import LENGTH, frame
 
 PR_SET_PDEATHSIG = 1
 
 
 class Channel:
+    """Receives commands on standard input, and sends reports on standard output."""
+
     def __init__(self) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the daemon, which ends us
         os.umask(0o077)
@@ -26,10 +28,10 @@ class Channel:
         # Libraries that print must not write into the reports.
         self._reports = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)
-        self._commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
+        self._commands: queue.SimpleQueue[object] = queue.SimpleQueue()
         threading.Thread(target=self._read, daemon=True).start()
 
-    def receive(self, timeout_s: float | None) -> Command | None:
+    def receive(self, timeout_s: float | None) -> object | None:
         try:
             return self._commands.get(timeout=timeout_s)
         except queue.Empty:
@@ -38,7 +40,7 @@ class Channel:
     def has_command(self) -> bool:
         return not self._commands.empty()
 
-    def send(self, call_id: int, report: Report) -> None:
+    def send(self, call_id: int, report: object) -> None:
         self._reports.write(frame((call_id, report)))
         self._reports.flush()
 

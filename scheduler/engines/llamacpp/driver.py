@@ -1,8 +1,8 @@
 """One model in llama.cpp. Loading starts a worker; unloading is that worker's end."""
 
 import asyncio
+import platform
 import time
-from array import array
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import NoReturn
@@ -10,55 +10,61 @@ from typing import NoReturn
 import xxhash
 
 from scheduler.aliases import Json
-from scheduler.core.events import ModelKind
-from scheduler.engines.child.worker import Worker, Workers
+from scheduler.core.models import ModelFacts, ModelKind
+from scheduler.engines.child.messages import NO_CALL, PauseCall, ResumeCall, StopCall
+from scheduler.engines.child.worker import Worker, WorkerPool
 from scheduler.engines.llamacpp import messages
 from scheduler.engines.llamacpp.inspection import Inspection, stamp
-from scheduler.engines.llamacpp.messages import NO_CALL, Report
+from scheduler.engines.llamacpp.settings import LlamaCppModelSettings
+from scheduler.engines.prefixes.choice import RecentPrompts, Seen
 from scheduler.engines.prefixes.snapshots import SnapshotFolder
-from scheduler.engines.protocol import Traits, Weights
-from scheduler.engines.work import Call, CallEvent, Done, Embed, Generate, Warm, Work
+from scheduler.engines.protocol import Driver
+from scheduler.engines.work import Call, CallEvent, Done, Embed, Generate, LoadOnly, Work
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
 from scheduler.memory.sensor import Sensor
-from scheduler.settings import ModelSettings
 
 RETRY_AFTER_S = 30
+REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python==0.3.38"
 
 
-class LlamaCppEngine:
-    traits = Traits(most_labels=255, can_pause=True, prompts_kept=16)
+class LlamaCppDriver(Driver):
+    """Drives one model's worker."""
 
     def __init__(
         self,
         name: str,
-        settings: ModelSettings,
-        workers: Workers,
+        settings: LlamaCppModelSettings,
+        workers: WorkerPool,
         snapshots: SnapshotFolder,
         sensor: Sensor,
         stall_s: float,
     ) -> None:
-        self._name = name
-        self.settings = settings
+        super().__init__(name, settings)
+        self._source = Path(settings.source)
         self._workers = workers
         self._snapshots = snapshots
         self._sensor = sensor
         command = messages.Inspect(settings.source, settings.context)
         self._inspection = Inspection(command, workers, snapshots.path, stall_s)
-        self._preparing: asyncio.Task[Weights] | None = None
+        self._preparing: asyncio.Task[ModelFacts] | None = None
         self._attempt: object = None
-        self._file: messages.Inspected | None = None
-        self._weights: Weights | None = None
+        self._header: messages.Inspected | None = None
+        self._prepared: ModelFacts | None = None
         self._opened: messages.Opened | None = None
         self._worker: Worker | None = None
         self._mapped: tuple[Path, tuple[int, ...]] = Path(), ()
-        self._recent: dict[str, array[int]] = {}
+        self._recent = RecentPrompts()
 
-    async def prepare(self) -> Weights:
-        if self._weights and self._file and self._weights.identity == self._identity(self._file):
-            return self._weights
+    async def prepare(self) -> ModelFacts:
+        if (
+            self._prepared
+            and self._header
+            and self._prepared.identity == self._identity(self._header)
+        ):
+            return self._prepared
         # A failure stands for a while, unless the file changes.
-        attempt = stamp(Path(self.settings.source)), time.monotonic() // RETRY_AFTER_S
+        attempt = stamp(self._source), time.monotonic() // RETRY_AFTER_S
         if self._preparing is None or (
             self._preparing.done() and (attempt != self._attempt or not self._preparing.exception())
         ):
@@ -72,27 +78,27 @@ class LlamaCppEngine:
             raise HotseatError(error.fault, error.message) from error.with_traceback(None)
 
     def check(self, work: Work) -> None:
-        assert self._file
-        if not isinstance(work, Warm) and isinstance(work, Embed) != self._file.embeds:
-            cannot = "generate or judge" if self._file.embeds else "embed"
-            raise HotseatError(Fault.UNSUPPORTED, f"{self._name} cannot {cannot}.")
-        if isinstance(work, Generate | Embed) and work.original and work.original.unread:
-            unread = ", ".join(work.original.unread)
+        assert self._header
+        if not isinstance(work, LoadOnly) and isinstance(work, Embed) != self._header.embeds:
+            cannot = "generate or judge" if self._header.embeds else "embed"
+            raise HotseatError(Fault.UNSUPPORTED, f"{self.name} cannot {cannot}.")
+        if isinstance(work, Generate | Embed) and work.relayed and work.relayed.extras:
+            extras = ", ".join(work.relayed.extras)
             raise HotseatError(
                 Fault.UNSUPPORTED,
-                f"{unread}: not supported for {self._name}, which runs in llama.cpp.",
+                f"{extras}: not supported for {self.name}, which runs in llama.cpp.",
             )
 
     async def load(self, on_lost: Callable[[HotseatError], None]) -> float:
-        weights = await self.prepare()  # the file may have changed while its job waited
-        assert self._file
+        facts = await self.prepare()  # the file may have changed while its job waited
+        assert self._header
         started_s = time.monotonic()
-        self._mapped = self._file.path, stamp(self._file.path)
+        self._mapped = self._header.path, stamp(self._header.path)
         self._worker = worker = await self._workers.take()
         command = messages.OpenModel(
-            self._file.path,
-            weights.identity,
-            self.settings.context,
+            self._header.path,
+            facts.identity,
+            self.context,
             self.settings.threads,
             self._snapshots,
             self._recent,
@@ -108,22 +114,22 @@ class LlamaCppEngine:
             self._worker = None
 
     def footprint(self) -> Footprint | None:
-        if self._pid is None or self._file is None:
+        if self._pid is None or self._header is None:
             return None
-        return self._sensor.footprint(self._pid, self._file.weights_bytes)
+        return self._sensor.footprint(self._pid, self._header.weights_bytes)
 
     def run(self, call: Call) -> AsyncIterator[CallEvent]:
         assert self._worker
         return self._follow(self._worker, call.id, self._worker.ask(call.id, call))
 
     def pause(self, call_id: int) -> None:
-        self._send(messages.PauseCall(call_id))
+        self._send(PauseCall(call_id))
 
     def resume(self, call_id: int) -> None:
-        self._send(messages.ResumeCall(call_id))
+        self._send(ResumeCall(call_id))
 
     def stop(self, call_id: int) -> None:
-        self._send(messages.StopCall(call_id))
+        self._send(StopCall(call_id))
 
     def status(self) -> Json:
         snapshots = "on" if self._snapshots.size_bytes else "off"
@@ -132,27 +138,32 @@ class LlamaCppEngine:
         download = self._inspection.download
         return {
             "pid": self._pid,
-            "device": self._file and self._file.device,
+            "device": self._header and self._header.device,
             "snapshots": snapshots,
             "download": download
             and {"done_bytes": download.done_bytes, "total_bytes": download.total_bytes},
         }
 
+    def gpu_advice(self, has_metal: bool) -> str:
+        if has_metal and platform.machine() != "arm64":
+            return "This Python runs under Rosetta. Install hotseat with an arm64 Python."
+        return f"Run: CMAKE_ARGS=-DGGML_{'METAL' if has_metal else 'CUDA'}=on {REBUILD}"
+
     @property
     def _pid(self) -> int | None:
-        return self._worker.pid if self._worker and not self._worker.listening.done() else None
+        return self._worker.pid if self._worker and not self._worker.death.done() else None
 
-    def _send(self, command: messages.Command) -> None:
+    def _send(self, command: object) -> None:
         if self._worker:
             self._worker.send(command)
 
     async def _follow(
-        self, worker: Worker, call_id: int, reports: AsyncIterator[Report]
+        self, worker: Worker, call_id: int, reports: AsyncIterator[object]
     ) -> AsyncIterator[CallEvent]:
         try:
             async for report in reports:
-                if isinstance(report, messages.Seen):
-                    messages.remember(self._recent, report)
+                if isinstance(report, Seen):
+                    self._recent.add(report)
                     continue
                 assert isinstance(report, CallEvent)
                 if isinstance(report, Done) and self._is_overwritten():
@@ -170,30 +181,29 @@ class LlamaCppEngine:
         return now[:1] == then[:1] and now[1:3] != then[1:3]
 
     async def _discard(self, worker: Worker) -> NoReturn:
-        message = f"The file of {self._name} was overwritten while in use. The next job reloads it."
+        message = f"The file of {self.name} was overwritten while in use. The next job reloads it."
         error, on_lost = HotseatError(Fault.WORKER_DIED, message), worker.on_death
         await worker.end()
         if on_lost:
             on_lost(error)
         raise error
 
-    async def _inspect(self) -> Weights:
+    async def _inspect(self) -> ModelFacts:
         try:
             report = await self._inspection.result()
         except HotseatError as error:
-            raise HotseatError(Fault.BAD_MODEL_FILE, f"Model {self._name}: {error}") from None
-        self._file, self._recent = report, {}
-        self._weights = Weights(
-            self._identity(report),
-            report.fingerprint,
-            estimate_bytes=report.weights_bytes + report.cache_bytes + report.other_bytes,
+            raise HotseatError(Fault.BAD_MODEL_FILE, f"Model {self.name}: {error}") from None
+        self._header, self.file, self._recent = report, report.path, RecentPrompts()
+        self._prepared = self._facts(
+            report.weights_bytes + report.cache_bytes + report.other_bytes,
+            ModelKind.EMBEDS if report.embeds else ModelKind.GENERATES,
             working_bytes=2 * report.cache_bytes,
-            kind=ModelKind.EMBEDS if report.embeds else ModelKind.GENERATES,
-            file=report.path,
+            identity=self._identity(report),
+            fingerprint=report.fingerprint,
         )
-        return self._weights
+        return self._prepared
 
     def _identity(self, file: messages.Inspected) -> str:
         """Everything that a snapshot or a cost depends on. Hashing the weights takes too long."""
-        facts = (stamp(file.path), file.build, self.settings.context)
+        facts = (stamp(file.path), file.build, self.context)
         return xxhash.xxh3_64_hexdigest(repr(facts).encode())

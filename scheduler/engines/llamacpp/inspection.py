@@ -10,9 +10,11 @@ from typing import Literal
 import xxhash
 from pydantic import TypeAdapter
 
-from scheduler.engines.child.worker import Workers
+from scheduler.engines.child.messages import NO_CALL, Downloading
+from scheduler.engines.child.worker import WorkerPool
 from scheduler.engines.llamacpp import messages
 from scheduler.errors import Fault, HotseatError
+from scheduler.retrying import retry
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,10 +36,12 @@ def stamp(path: Path) -> tuple[int, ...]:
 
 
 class Inspection:
+    """Gets one model's header: from an earlier record, or else from a worker."""
+
     def __init__(
-        self, command: messages.Inspect, workers: Workers, folder: Path, stall_s: float
+        self, command: messages.Inspect, workers: WorkerPool, folder: Path, stall_s: float
     ) -> None:
-        self.download: messages.Downloading | None = None
+        self.download: Downloading | None = None
         self._command, self._workers, self._stall_s = command, workers, stall_s
         self._record = folder / f"{xxhash.xxh3_64_hexdigest(ascii(command).encode())}.header"
 
@@ -46,13 +50,8 @@ class Inspection:
             record = STORED_HEADER.validate_json(self._record.read_bytes())
             if record.stamps == _stamps(record.inspected.path):
                 return record.inspected
-        try:
-            found = await self._ask()
-        except HotseatError as error:
-            # A bad file can crash or stall the library, but a worker may also be struck by chance.
-            if error.fault is Fault.BAD_MODEL_FILE:
-                raise
-            found = await self._ask()
+        # A bad file can crash or stall the library, but a worker may also be struck by chance.
+        found = await retry(self._ask, lambda error: error.fault is not Fault.BAD_MODEL_FILE, 0, 2)
         with suppress(OSError, ValueError):
             self._record.write_bytes(
                 STORED_HEADER.dump_json(StoredHeader(1, _stamps(found.path), found))
@@ -62,13 +61,13 @@ class Inspection:
     async def _ask(self) -> messages.Inspected:
         worker = await self._workers.start()
         try:
-            reports = worker.ask(messages.NO_CALL, self._command)
+            reports = worker.ask(NO_CALL, self._command)
             while True:
                 async with asyncio.timeout(self._stall_s):
                     report = await anext(reports)
                 if isinstance(report, messages.Inspected):
                     return report
-                assert isinstance(report, messages.Downloading)
+                assert isinstance(report, Downloading)
                 self.download = report
         except TimeoutError:
             message = f"its worker was silent for {self._stall_s:.0f} s (`limits.stall`)."

@@ -7,6 +7,8 @@ from scheduler.engines.work import TokenOdds
 
 
 class TextStream:
+    """Collects a generation's bytes, and gives out the text that is final."""
+
     def __init__(self, stops: tuple[str, ...]) -> None:
         self._stops = stops
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")

@@ -20,6 +20,8 @@ NANOSECOND = 1e-9
 
 
 class OllamaCall:
+    """Turns the chunks of one reply into steps and an outcome."""
+
     def __init__(self, client: OllamaClient, work: Read | Generate | Embed) -> None:
         self.stopped = False
         self._client = client
@@ -78,7 +80,7 @@ class OllamaCall:
             if "embeddings" not in chunk:
                 raise HotseatError(Fault.WORKER_DIED, "Ollama's reply has no embeddings.")
             return [Step(usage), Done(Vectors(chunk["embeddings"]))]
-        if work.original:
+        if work.relayed:
             step = Step(usage, chunk=chunk)
         else:
             odds = tuple(map(wire.odds_of, chunk.get("logprobs") or ()))

@@ -20,6 +20,8 @@ DYING_S = 0.3
 
 
 class OllamaClient:
+    """Sends requests to Ollama, and checks the shape of its replies."""
+
     def __init__(self, url: str) -> None:
         self.url = url
         self._http = httpx.AsyncClient(

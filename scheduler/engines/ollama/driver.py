@@ -9,84 +9,90 @@ from contextlib import suppress
 import xxhash
 
 from scheduler.aliases import Json
-from scheduler.core.events import ModelKind
+from scheduler.core.models import ModelFacts, ModelKind
 from scheduler.engines.ollama import details, wire
 from scheduler.engines.ollama.calls import OllamaCall
 from scheduler.engines.ollama.control_tokens import CANDIDATE, control_tokens
 from scheduler.engines.ollama.inventory import Inventory
-from scheduler.engines.protocol import RUNNER_OPTIONS, Traits, Weights
+from scheduler.engines.ollama.settings import OllamaModelSettings
+from scheduler.engines.protocol import RUNNER_OPTIONS, Driver
+from scheduler.engines.settings import ollama_name
 from scheduler.engines.work import (
     USUAL_BYTES_PER_TOKEN,
     Call,
     CallEvent,
     Embed,
     Generate,
+    LoadOnly,
     Read,
-    Warm,
     Work,
     shared_length,
 )
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
-from scheduler.settings import ModelSettings, ollama_name
 from scheduler.units import GIB
 
-# Blanks and quotes take some of the twenty places, and 16 groups of 16 still hold 255 options.
-MOST_LABELS = 16
 PROMPT_CACHE_BYTES = GIB
 # Ollama's own timer runs a little longer than ours, and only matters if hotseat is gone.
 KEEP_ALIVE_MARGIN_S = 60
 UNLOAD_POLL_S = 0.01
 
 
-class OllamaEngine:
-    traits = Traits(MOST_LABELS, can_pause=False, prompts_kept=1, is_shared=True)
+class OllamaDriver(Driver):
+    """Drives one model through Ollama's API."""
+
+    settings: OllamaModelSettings
 
     def __init__(
-        self, settings: ModelSettings, inventory: Inventory, unload_within_s: float, listed: bool
+        self,
+        name: str,
+        settings: OllamaModelSettings,
+        inventory: Inventory,
+        unload_within_s: float,
+        listed: bool,
     ) -> None:
         """A model that the settings do not list is ours only while we have it loaded."""
         assert settings.name
-        self.settings = settings
-        self.name = ollama_name(settings.name)
+        super().__init__(name, settings)
+        self._tag = ollama_name(settings.name)
         self._inventory = inventory
         self._client = inventory.client
         self._unload_within_s = unload_within_s
         self._listed = listed
-        self._ours = listed
-        self._was_there = False
-        self._weights: Weights | None = None
+        self._prepared: ModelFacts | None = None
         self._prepared_for: object = None
         self._runner_options: Json = {}
         self._control: frozenset[str] | None = None
         self._call: OllamaCall | None = None
         self._last_prompt = b""
 
-    async def prepare(self) -> Weights:
-        tag = (await self._inventory.ready()).get(self.name)
-        if tag is None and not details.is_cloud(self.name, tag):
+    async def prepare(self) -> ModelFacts:
+        tag = (await self._inventory.ready()).get(self._tag)
+        if tag is None and not details.is_cloud(self._tag, tag):
             await self._inventory.refresh(tags=True)
-            if (tag := (await self._inventory.ready()).get(self.name)) is None:
-                message = f"Ollama has no model {self.name}. Run `ollama pull {self.name}`."
+            if (tag := (await self._inventory.ready()).get(self._tag)) is None:
+                message = f"Ollama has no model {self._tag}. Run `ollama pull {self._tag}`."
                 raise HotseatError(Fault.BAD_MODEL_FILE, message)
-        key = tag and tag["digest"], self.settings.context, self._inventory.version
-        if self._weights is None or key != self._prepared_for:
-            self._weights, self._prepared_for = await self._describe(tag or {}), key
-        return self._weights
+        key = tag and tag["digest"], self.context, self._inventory.version
+        if self._prepared is None or key != self._prepared_for:
+            self._prepared, self._prepared_for = await self._describe(tag or {}), key
+        return self._prepared
 
     def check(self, work: Work) -> None:
         if isinstance(work, Generate) and work.sampling.logit_bias:
             raise HotseatError(Fault.UNSUPPORTED, "logit_bias: Ollama does not support this.")
-        if isinstance(work, Read) and (work.head or work.shows_hidden):
+        if isinstance(work, Read) and work.needs_hidden_states:
             raise HotseatError(Fault.UNSUPPORTED, "hidden: Ollama does not show hidden states.")
 
     async def load(self, on_lost: Callable[[HotseatError], None]) -> float:
         """A loss shows as a missing footprint."""
         kind, began_s = (await self.prepare()).kind, time.monotonic()
-        self._ours, self._was_there, self._last_prompt = True, False, b""
+        self._last_prompt = b""
+        self._inventory.loaded_by_us.add(self._tag)
         if kind is not ModelKind.REMOTE:
             path = "/api/embed" if kind is ModelKind.EMBEDS else "/api/generate"
             await self._client.ask(path, self._addressed({"stream": False}), timeout_s=None)
+            self._inventory.loaded_by_us.add(self._tag)  # a poll may have seen it between runners
             await self._inventory.refresh()
         return time.monotonic() - began_s
 
@@ -94,34 +100,35 @@ class OllamaEngine:
         """Ollama replies before the memory is free, and puts an unload off for anyone's request."""
         if self._call:
             self._call.abandon()
-        loaded = self._inventory.loaded.get(self.name)
+        loaded = self._inventory.loaded.get(self._tag)
         runner, give_up_s = loaded and loaded.runner, time.monotonic() + self._unload_within_s
         while not self._is_remote:
             with suppress(HotseatError):
-                await self._client.ask("/api/generate", {"model": self.name, "keep_alive": 0})
+                await self._client.ask("/api/generate", {"model": self._tag, "keep_alive": 0})
             await asyncio.sleep(UNLOAD_POLL_S)
             with suppress(HotseatError):
                 await self._inventory.refresh()
             lingers = runner and runner.is_running() and not self._inventory.error
-            if self.name not in self._inventory.loaded and not lingers:
+            if self._tag not in self._inventory.loaded and not lingers:
                 break
             if time.monotonic() > give_up_s:
                 raise HotseatError(
                     Fault.STALLED,
-                    f"Ollama has not unloaded {self.name} after {self._unload_within_s:.0f} s, so "
+                    f"Ollama has not unloaded {self._tag} after {self._unload_within_s:.0f} s, so "
                     "nothing was loaded in its place. Is another program using it?",
                 )
-        self._ours = self._listed
+        self._inventory.loaded_by_us.discard(self._tag)
 
     def footprint(self) -> Footprint | None:
-        found = self._inventory.footprint(self.name) if self._ours else None
-        if self._was_there and not found:  # if an unlisted one comes back, that is not our doing
-            self._ours = self._listed
-        self._was_there = bool(found)
-        return found
+        is_ours = self._listed or self._tag in self._inventory.loaded_by_us
+        return self._inventory.footprint(self._tag) if is_ours else None
+
+    def ask_for_context(self, tokens: int) -> None:
+        if not self._listed:
+            self.context = max(self.context, tokens)
 
     def run(self, call: Call) -> AsyncIterator[CallEvent]:
-        assert not isinstance(call.work, Warm)
+        assert not isinstance(call.work, LoadOnly)
         self._call = OllamaCall(self._client, call.work)
         return self._follow(self._call, call.work)
 
@@ -130,13 +137,13 @@ class OllamaEngine:
     ) -> AsyncIterator[CallEvent]:
         try:
             text = work.prompt.flat()
-            is_ours = isinstance(work, Read) or not work.original
+            is_ours = isinstance(work, Read) or not work.relayed
             if (
                 is_ours
                 and self._control is None
                 and any(map(CANDIDATE.search, work.prompt.texts()))
             ):
-                self._control = await control_tokens(self._client, self.name)
+                self._control = await control_tokens(self._client, self._tag)
             path, body = wire.request(work, self._control or ())
             reused_share = shared_length(text, self._last_prompt) / (len(text) + 1)
             self._last_prompt = b"" if path == "/api/embed" else text
@@ -147,27 +154,25 @@ class OllamaEngine:
             if self._call is running:
                 self._call = None
 
-    def pause(self, call_id: int) -> None:
-        raise AssertionError("a call to Ollama cannot be paused")
-
-    resume = pause
-
     def stop(self, call_id: int) -> None:
         if self._call:
             self._call.stopped = True
 
     def status(self) -> Json:
-        loaded = self._inventory.loaded.get(self.name)
-        facts: Json = {"name": self.name, "pid": None, "device": None}
+        loaded = self._inventory.loaded.get(self._tag)
+        facts: Json = {"name": self._tag, "pid": None, "device": None}
         if loaded:
             on_gpu, whole = (loaded.listing.get(key, 0) for key in ("size_vram", "size"))
             facts["pid"] = loaded.runner and loaded.runner.pid
             facts["device"] = "cpu" if not on_gpu else "gpu" if on_gpu >= whole else "gpu and cpu"
         return facts
 
+    def gpu_advice(self, has_metal: bool) -> str:
+        return "Lower its `context`, or see Ollama's log."
+
     @property
     def _is_remote(self) -> bool:
-        return self._weights is not None and self._weights.kind is ModelKind.REMOTE
+        return self._prepared is not None and self._prepared.kind is ModelKind.REMOTE
 
     def _addressed(self, body: Json) -> Json:
         """With `shift`, a reply that fills the context would silently push its prompt out."""
@@ -175,32 +180,31 @@ class OllamaEngine:
         options = {key: value for key, value in asked.items() if key not in RUNNER_OPTIONS}
         idle_s = self.settings.idle_unload
         return body | {
-            "model": self.name,
+            "model": self._tag,
             "options": options | self._runner_options,
             "truncate": body.get("truncate") is True,
             "shift": False,
             "keep_alive": -1 if idle_s == math.inf else int(idle_s + KEEP_ALIVE_MARGIN_S),
         }
 
-    async def _describe(self, tag: Json) -> Weights:
-        settings, digest = self.settings, tag.get("digest", self.name)
-        if details.is_cloud(self.name, tag):
+    async def _describe(self, tag: Json) -> ModelFacts:
+        settings, digest = self.settings, tag.get("digest", self._tag)
+        if details.is_cloud(self._tag, tag):
             self._control = frozenset()
-            return Weights(digest, digest, estimate_bytes=0, kind=ModelKind.REMOTE)
-        shown = await self._client.ask("/api/show", {"model": self.name})
-        if not self._listed:
-            settings.context = max(settings.context, details.own_context(shown))
-        context = details.usable_context(shown, settings.context)
+            return self._facts(0, ModelKind.REMOTE, identity=digest, fingerprint=digest)
+        shown = await self._client.ask("/api/show", {"model": self._tag})
+        self.ask_for_context(details.own_context(shown))
+        context = details.usable_context(shown, self.context)
         threads = {"num_thread": settings.threads} if settings.threads else {}
         self._runner_options = {"num_ctx": context, **threads}
         self._runner_options.update(settings.options.items())
         self._control = None
         facts = repr((digest, self._runner_options, self._inventory.version))
-        return Weights(
+        return self._facts(
+            details.estimate_bytes(shown, tag["size"], context),
+            ModelKind.EMBEDS if details.embeds(shown) else ModelKind.GENERATES,
+            working_bytes=PROMPT_CACHE_BYTES,
+            fills_a_cache=True,
             identity=xxhash.xxh3_64_hexdigest(facts.encode()),
             fingerprint=digest,
-            estimate_bytes=details.estimate_bytes(shown, tag["size"], context),
-            working_bytes=PROMPT_CACHE_BYTES,
-            kind=ModelKind.EMBEDS if details.embeds(shown) else ModelKind.GENERATES,
-            fills_a_cache=True,
         )

@@ -1,4 +1,4 @@
-"""The Ollama behind hotseat as a whole: which of its models are ours, and which are strangers."""
+"""The Ollama behind hotseat as a whole: which of its models are ours, and which are foreign."""
 
 import asyncio
 from collections.abc import Mapping
@@ -8,58 +8,55 @@ from typing import Any
 from scheduler.aliases import Json
 from scheduler.engines.ollama import details
 from scheduler.engines.ollama.client import OllamaClient
-from scheduler.engines.ollama.driver import OllamaEngine
+from scheduler.engines.ollama.driver import OllamaDriver
 from scheduler.engines.ollama.inventory import Inventory
+from scheduler.engines.ollama.settings import OllamaModelSettings
+from scheduler.engines.protocol import Driver, Engine
+from scheduler.engines.settings import ollama_name
+from scheduler.engines.table import EngineSettings
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
 from scheduler.memory.sensor import Sensor
-from scheduler.settings import ModelSettings, ollama_name
 
 
-class Ollama:
-    def __init__(self, url: str, sensor: Sensor, unload_within_s: float) -> None:
-        self._inventory = Inventory(OllamaClient(url), sensor)
-        self._unload_within_s = unload_within_s
-        self._engines: dict[str, OllamaEngine] = {}
-        self._unlisted: set[str] = set()
+class Ollama(Engine):
+    """Polls Ollama, makes drivers for its models, and answers for it on the listing routes."""
+
+    def __init__(self, settings: EngineSettings, sensor: Sensor, stall_s: float) -> None:
+        super().__init__(settings, sensor, stall_s)
+        assert settings.ollama
+        self._inventory = Inventory(OllamaClient(settings.ollama.url), sensor)
+        self._drivers: dict[str, Driver] = {}  # by the model's name in Ollama
         self._watching: asyncio.Task[None] | None = None
 
-    def engine(self, settings: ModelSettings, listed: bool = True) -> OllamaEngine:
-        engine = OllamaEngine(settings, self._inventory, self._unload_within_s, listed)
-        self._engines[engine.name] = engine
-        return engine
+    def driver(self, name: str, settings: OllamaModelSettings, listed: bool = True) -> Driver:
+        driver = OllamaDriver(name, settings, self._inventory, self.stall_s, listed)
+        return self._drivers.setdefault(ollama_name(settings.name or name), driver)
 
-    def start(self) -> None:
-        self._watching = asyncio.create_task(self._inventory.watch())
-
-    async def unlisted(self, name: str, context: int) -> OllamaEngine | None:
-        """A local model that the settings do not name. Its context is the largest asked for."""
+    async def discover(self, name: str) -> Driver | None:
         name, inventory = ollama_name(name), self._inventory
-        if name not in self._engines:
-            if name not in await inventory.ready():
-                await inventory.refresh(tags=True)
-            if details.is_cloud(name, tag := (await inventory.ready()).get(name)):
-                raise HotseatError(
-                    Fault.FORBIDDEN,
-                    f"{name} is a cloud model, so a request for it would leave this machine. To "
-                    "allow that, name it in a [models] table.",
-                )
-            if tag is not None and name not in self._engines:
-                self.engine(ModelSettings(engine="ollama", name=name), listed=False)
-                self._unlisted.add(name)
-        if name not in self._unlisted:
+        if name not in await inventory.ready():
+            await inventory.refresh(tags=True)
+        if details.is_cloud(name, tag := (await inventory.ready()).get(name)):
+            raise HotseatError(
+                Fault.FORBIDDEN,
+                f"{name} is a cloud model, so a request for it would leave this machine. To "
+                "allow that, name it in a [models] table.",
+            )
+        if tag is None:
             return None
-        engine = self._engines[name]
-        engine.settings.context = max(engine.settings.context, context)
-        return engine
+        return self.driver(name, OllamaModelSettings(engine="ollama", name=name), listed=False)
 
-    def strangers(self) -> dict[str, Footprint]:
+    def foreign_models(self) -> dict[str, Footprint]:
         others = (
             name
             for name in self._inventory.loaded
-            if name not in self._engines or self._engines[name].footprint() is None
+            if name not in self._drivers or self._drivers[name].footprint() is None
         )
         return {name: found for name in others if (found := self._inventory.footprint(name))}
+
+    def start(self) -> None:
+        self._watching = asyncio.create_task(self._inventory.watch())
 
     async def tags(self) -> list[Json]:
         """The last that were seen if Ollama is away, less the cloud models that we would refuse."""
@@ -67,7 +64,7 @@ class Ollama:
         return [
             tag
             for name, tag in (self._inventory.tags or {}).items()
-            if name in self._engines or not details.is_cloud(name, tag)
+            if name in self._drivers or not details.is_cloud(name, tag)
         ]
 
     async def loaded(self) -> list[Json]:

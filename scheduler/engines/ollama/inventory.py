@@ -14,10 +14,10 @@ import psutil
 from scheduler.aliases import Json
 from scheduler.engines.ollama.client import OllamaClient
 from scheduler.engines.ollama.details import weights_path
+from scheduler.engines.settings import ollama_name
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
 from scheduler.memory.sensor import Sensor
-from scheduler.settings import ollama_name
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +34,14 @@ class LoadedModel:
 
 
 class Inventory:
+    """The latest of Ollama's lists, with each loaded model's runner process."""
+
     def __init__(self, client: OllamaClient, sensor: Sensor) -> None:
         self.client = client
         self.version: str | None = None
         self.tags: dict[str, Json] | None = None  # None until Ollama has answered once
         self.loaded: dict[str, LoadedModel] = {}
+        self.loaded_by_us: set[str] = set()  # until each is seen to leave
         self.error: HotseatError | None = None
         self._sensor = sensor
         self._tags_at_s = -math.inf
@@ -67,7 +70,7 @@ class Inventory:
                     log.warning("%s", error)
                 self.error, self._tags_at_s = HotseatError(error.fault, error.message), -math.inf
                 if not isinstance(error.__cause__, httpx.TimeoutException):  # slow is not gone
-                    self.loaded = {}
+                    self._note_loaded({})
                 raise
             if self.error:
                 log.info("Ollama %s answers at %s", self.version, self.client.url)
@@ -95,6 +98,10 @@ class Inventory:
                 loaded[name] = LoadedModel(listing, known.runner)
             else:
                 loaded[name] = LoadedModel(listing, await self._runner(name))
+        self._note_loaded(loaded)
+
+    def _note_loaded(self, loaded: dict[str, LoadedModel]) -> None:
+        self.loaded_by_us -= self.loaded.keys() - loaded.keys()
         self.loaded = loaded
 
     async def _models(self, path: str) -> dict[str, Json]:

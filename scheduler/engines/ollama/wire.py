@@ -21,8 +21,8 @@ def request(work: Read | Generate | Embed, control: Collection[str]) -> tuple[st
         options = {"num_predict": 1, "temperature": 0}
         fields = {"logprobs": True, "top_logprobs": TOP_LOGPROBS, "options": options}
         return _prompted(work.prompt, control, fields | {"stream": False})
-    if work.original:
-        return work.original.path, {**work.original.body, "stream": not _is_brief(work)}
+    if work.relayed:
+        return work.relayed.path, {**work.relayed.body, "stream": not _is_brief(work)}
     assert isinstance(work, Generate)
     sampling = {name: value for name, value in asdict(work.sampling).items() if value is not None}
     del sampling["logit_bias"]

@@ -1,17 +1,14 @@
-"""Which prefixes are worth keeping, and where.
+"""Which prefixes are worth a snapshot.
 
-Only a system prompt, or a prefix seen in two requests, reaches the disk. A state that one
-request's questions share is held in memory.
+Only a system prompt, or a prefix seen in two requests, reaches the disk.
 """
 
-import ctypes
-import time
 from array import array
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from scheduler.engines.llamacpp import messages
-from scheduler.engines.llamacpp.worker.prompts import Tokenized, common_length
 from scheduler.engines.prefixes.snapshots import SnapshotFolder
+from scheduler.engines.work import shared_length
 
 # A snapshot holds its whole prefix, so one that saves little more than a shorter one is waste.
 LEAST_GAIN_TOKENS = 32
@@ -20,45 +17,63 @@ LEAST_GAIN_SHARE = 1 / 8
 UNUSED_PER_DAY = 16
 UNUSED_SHARE = 0.5  # of the folder, which may hold fewer of a large model's
 SIGHTINGS_WHEN_WASTEFUL = 3
-MOST_HOLDS = 2
-HOLD_S = 60
+
+
+RECENT_PROMPTS = 32
 
 
 @dataclass(frozen=True, slots=True)
-class Saved:
-    """A sequence's state, in memory."""
-
+class Tokenized:
     tokens: list[int]
-    reusable_tokens: int
-    depth: float
-    state: "ctypes.Array[ctypes.c_uint8]"
+    boundaries: list[int]  # lengths of the prefixes that may recur, in order
+    system_tokens: int = 0  # the length of the prefix that is only a system prompt
 
 
-class Prefixes:
-    def __init__(
-        self, identity: str, folder: SnapshotFolder, recent: dict[str, "array[int]"]
-    ) -> None:
-        self.identity = identity
-        self.folder = folder
-        self._recent = recent
-        self._holds: dict[str, tuple[float, Saved]] = {}
+@dataclass(frozen=True, slots=True)
+class Seen:
+    job: str
+    tokens: "array[int]"
 
-    def twin(self) -> "Prefixes":
-        """For another context: the same folder and recent prompts, and holds of its own."""
-        return Prefixes(self.identity, self.folder, self._recent)
 
-    def note(self, seen: messages.Seen) -> None:
-        messages.remember(self._recent, seen)
+class RecentPrompts(dict[str, "array[int]"]):
+    """The latest prompt of each recent job. They stay in memory, from one load to the next."""
 
-    def recurring(self, prompt: Tokenized, job: str, on_disk: int) -> list[int]:
-        """Lengths that may be written, given the length of the longest snapshot already there."""
+    def add(self, seen: Seen) -> None:
+        self.pop(seen.job, None)
+        self[seen.job] = seen.tokens
+        if len(self) > RECENT_PROMPTS:
+            del self[next(iter(self))]
+
+
+@dataclass(frozen=True, slots=True)
+class PrefixChooser:
+    """Chooses which prefixes of one model's prompts are written to disk."""
+
+    identity: str
+    folder: SnapshotFolder
+    recent: RecentPrompts
+
+    def to_write(
+        self, prompt: Tokenized, job: str, on_disk: int, last_cut: Callable[[int], int]
+    ) -> list[int]:
+        """Their lengths. `on_disk` is that of the longest snapshot which this prompt already has.
+
+        `last_cut` gives the last place, up to a length, at which the engine can save its state.
+        """
+        chosen = []
+        for length in map(last_cut, self._recurring(prompt, job, on_disk)):
+            if _is_worth_writing(length, on_disk):
+                chosen.append(on_disk := length)
+        return chosen
+
+    def _recurring(self, prompt: Tokenized, job: str, on_disk: int) -> list[int]:
         if not self.folder.size_bytes:
             return []
         tokens = array("i", prompt.tokens[:-1])
-        others = (seen for other, seen in self._recent.items() if other != job)
+        others = (seen for other, seen in self.recent.items() if other != job)
         shared = sorted((common_length(tokens, seen) for seen in others), reverse=True)
         lengths = [prompt.system_tokens, *shared[:1]]
-        if not any(is_worth_writing(length, on_disk) for length in lengths):
+        if not any(_is_worth_writing(length, on_disk) for length in lengths):
             return []
         if self.folder.written_today() >= self.folder.bytes_per_day:
             return []
@@ -67,30 +82,13 @@ class Prefixes:
             lengths = shared[SIGHTINGS_WHEN_WASTEFUL - 2 :][:1]
         return sorted({_at_boundary(length, prompt) for length in lengths})
 
-    def hold(self, job: str, saved: Saved) -> None:
-        self._holds.pop(job, None)
-        self._holds[job] = time.monotonic(), saved
-        if len(self._holds) > MOST_HOLDS:
-            del self._holds[next(iter(self._holds))]
 
-    def held(self, tokens: list[int], depth: float) -> list[Saved]:
-        """The holds that these tokens start with."""
-        found = []
-        for job, (_, saved) in list(self._holds.items()):
-            if saved.depth >= depth and tokens[: len(saved.tokens)] == saved.tokens:
-                self.hold(job, saved)
-                found.append(saved)
-        return found
-
-    def release(self, job: str) -> None:
-        self._holds.pop(job, None)
-
-    def drop_old_holds(self) -> None:
-        oldest_s = time.monotonic() - HOLD_S
-        self._holds = {job: hold for job, hold in self._holds.items() if hold[0] > oldest_s}
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    packed = array("i", first), array("i", second)
+    return shared_length(*map(bytes, packed)) // packed[0].itemsize
 
 
-def is_worth_writing(length: int, on_disk: int) -> bool:
+def _is_worth_writing(length: int, on_disk: int) -> bool:
     return length - on_disk >= max(LEAST_GAIN_TOKENS, length * LEAST_GAIN_SHARE)
 
 

@@ -28,6 +28,8 @@ CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# hotseat's prefix sna
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """One file of a model's state after a prefix."""
+
     path: Path
     length: int
 
@@ -48,6 +50,8 @@ class Snapshot:
 
 @dataclass(frozen=True, slots=True)
 class SnapshotFolder:
+    """Finds, writes and prunes snapshots. The daemon and its workers share it."""
+
     path: Path
     size_bytes: int  # 0: snapshots are off
     expire_s: float

@@ -12,7 +12,6 @@ from scheduler.daemon.storage import history, summaries
 from scheduler.errors import Fault, HotseatError
 
 MOST_SLOTS = 750
-FIRST_VERSION_WITH_SUMMARIES = 2
 
 
 class Tally(NamedTuple):
@@ -78,9 +77,8 @@ def read(state_dir: Path, asked_since_s: float, until_s: float) -> Records:
         first_s, cut_s = _reach(connection, history.MOST_ROWS)
         since_s = max(asked_since_s, first_s, cut_s)
         summed: dict[str, int] = {}
-        [version] = connection.execute("PRAGMA user_version").fetchone()
         is_long = until_s - since_s > MOST_SLOTS * summaries.SLOT_S / 2
-        if version >= FIRST_VERSION_WITH_SUMMARIES and (is_long or cut_s > asked_since_s):
+        if is_long or cut_s > asked_since_s:
             marks = connection.execute("SELECT * FROM summed").fetchall()
             summed = {source: last_id for source, last_id, _ in marks}
             oldest_s, cut_s = _reach(connection, summaries.MOST_ROWS)

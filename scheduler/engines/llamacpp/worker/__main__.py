@@ -1,3 +1,34 @@
-from scheduler.engines.llamacpp.worker.loop import main
+"""Serves a model with llama.cpp."""
 
-main()
+import time
+from collections.abc import Callable
+
+from scheduler.engines.child.loop import WorkerModel
+from scheduler.engines.llamacpp.messages import Opened, OpenModel
+from scheduler.engines.llamacpp.worker.calls import LanguageModel
+from scheduler.engines.llamacpp.worker.checks import check_once
+from scheduler.engines.llamacpp.worker.embedder import Embedder
+from scheduler.engines.llamacpp.worker.header import inspect
+from scheduler.engines.llamacpp.worker.llama import Llama
+from scheduler.engines.llamacpp.worker.sequence import Sequence
+from scheduler.engines.llamacpp.worker.serving import serve
+from scheduler.engines.llamacpp.worker.weights import DEVICE, Weights
+from scheduler.engines.prefixes.choice import PrefixChooser
+
+
+def open_model(
+    command: OpenModel, is_interrupted: Callable[[], bool]
+) -> tuple[WorkerModel, Opened]:
+    weights = Weights(command.path)
+    if weights.embeds:
+        return Embedder(weights, command.context, command.threads), Opened(True, check_s=0)
+    llama = Llama(weights, command.context, command.threads)
+    # A GPU can come or go between the reading of a header and a load.
+    identity, checking_s = command.identity + DEVICE, time.monotonic()
+    reuse = check_once(llama, command.snapshots.path / f"{identity}.check")
+    opened = Opened(reuse.restores_match, check_s=time.monotonic() - checking_s)
+    prefixes = PrefixChooser(identity, command.snapshots, command.recent)
+    return LanguageModel(llama, Sequence(llama, prefixes, reuse, is_interrupted)), opened
+
+
+serve(inspect, open_model)

@@ -13,14 +13,15 @@ from dataclasses import replace
 import numpy as np
 
 from scheduler.core.tasks import Usage
-from scheduler.engines.llamacpp.messages import Report, Seen
+from scheduler.engines.child.loop import Computation
 from scheduler.engines.llamacpp.text import TextStream
 from scheduler.engines.llamacpp.worker.llama import Llama, log_softmax
-from scheduler.engines.llamacpp.worker.prompts import Prompter, Tokenized, too_long
+from scheduler.engines.llamacpp.worker.prompts import Prompter, too_long
 from scheduler.engines.llamacpp.worker.sampler import Sampler
 from scheduler.engines.llamacpp.worker.sequence import Sequence
 from scheduler.engines.llamacpp.worker.tap import TappedLlama
 from scheduler.engines.llamacpp.worker.thoughts import Thoughts
+from scheduler.engines.prefixes.choice import Seen, Tokenized
 from scheduler.engines.work import Call, Done, Generate, Label, Read, Reading, Step
 from scheduler.errors import Fault, HotseatError
 
@@ -29,20 +30,22 @@ REPORT_EVERY_S = 0.25
 
 
 class LanguageModel:
+    """Computes reads and generations."""
+
     def __init__(self, llama: Llama, sequence: Sequence) -> None:
         self._tapped: tuple[TappedLlama, Sequence] | None = None
         self._llama = llama
         self._sequence = sequence
         self._prompter = Prompter(llama.vocabulary)
 
-    def begin(self, call: Call) -> tuple[Iterator[Report | None], Sequence]:
-        is_tapped = isinstance(call.work, Read) and (call.work.head or call.work.shows_hidden)
-        return self._steps(call), self._tap()[1] if is_tapped else self._sequence
+    def begin(self, call: Call) -> Computation:
+        is_tapped = isinstance(call.work, Read) and call.work.needs_hidden_states
+        return Computation(call, self._steps(call), self._tap()[1] if is_tapped else self._sequence)
 
     def tidy(self) -> None:
-        self._sequence.prefixes.drop_old_holds()
+        self._sequence.holds.drop_old()
         if self._tapped:
-            self._tapped[1].prefixes.drop_old_holds()
+            self._tapped[1].holds.drop_old()
 
     def _tap(self) -> tuple[TappedLlama, Sequence]:
         if self._tapped is None:
@@ -50,14 +53,14 @@ class LanguageModel:
             self._tapped = llama, self._sequence.twin(llama)
         return self._tapped
 
-    def _steps(self, call: Call) -> Iterator[Report | None]:
+    def _steps(self, call: Call) -> Iterator[object]:
         work = call.work
         assert isinstance(work, Read | Generate)
         prompt = self._prompter.tokenize(work.prompt)
         if (length := len(prompt.tokens)) > (context := self._llama.context_tokens):
             raise too_long(length, context)
         seen = Seen(call.job, array("i", prompt.tokens))
-        self._sequence.prefixes.note(seen)
+        self._sequence.prefixes.recent.add(seen)
         yield seen
         if isinstance(work, Read):
             yield from self._read(work, prompt, call)
@@ -67,7 +70,7 @@ class LanguageModel:
     @staticmethod
     def _prefill(
         steps: Iterator[tuple[int, int]], prompt: Tokenized, depth_share: float = 1
-    ) -> Generator[Report, None, Usage]:
+    ) -> Generator[object, None, Usage]:
         usage = Usage()
         started_s = time.monotonic()
         for reused, evaluated in steps:
@@ -78,10 +81,10 @@ class LanguageModel:
             started_s = time.monotonic()
         return usage
 
-    def _read(self, read: Read, prompt: Tokenized, call: Call) -> Iterator[Report]:
+    def _read(self, read: Read, prompt: Tokenized, call: Call) -> Iterator[object]:
         labels = [] if read.head else [self._label_tokens(label) for label in read.labels]
         llama, steps = self._llama, self._sequence.prefill(prompt, call)
-        if read.head or read.shows_hidden:
+        if read.needs_hidden_states:
             tap, sequence = self._tap()
             llama, steps = tap, tap.prefill(sequence, read, prompt, call)
         usage = yield from self._prefill(steps, prompt, read.depth_share)
@@ -101,7 +104,7 @@ class LanguageModel:
             return found
         raise HotseatError(Fault.UNTRUSTED_READ, f"This model has no token for {label[0]!r}.")
 
-    def _generate(self, work: Generate, prompt: Tokenized, call: Call) -> Iterator[Report | None]:
+    def _generate(self, work: Generate, prompt: Tokenized, call: Call) -> Iterator[object]:
         vocabulary = self._llama.vocabulary
         space = self._llama.context_tokens - len(prompt.tokens) + 1
         most_tokens = min(work.max_tokens or math.inf, space)

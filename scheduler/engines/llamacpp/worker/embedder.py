@@ -7,13 +7,15 @@ import llama_cpp as api
 import numpy as np
 
 from scheduler.core.tasks import Usage
-from scheduler.engines.llamacpp.messages import Report
+from scheduler.engines.child.loop import Computation
 from scheduler.engines.llamacpp.worker.prompts import too_long
 from scheduler.engines.llamacpp.worker.weights import Weights, log
 from scheduler.engines.work import Call, Done, Embed, Step, Vectors
 
 
 class Embedder:
+    """Turns texts into vectors of length 1."""
+
     def __init__(self, weights: Weights, context: int, threads: int | None = None) -> None:
         self._weights = weights
         self._context_tokens = weights.usable_context(context)
@@ -22,14 +24,14 @@ class Embedder:
         params.embeddings = True
         self._context = weights.open_context(params, threads)
 
-    def begin(self, call: Call) -> tuple[Iterator[Report], None]:
+    def begin(self, call: Call) -> Computation:
         assert isinstance(call.work, Embed)
-        return self._steps(call.work), None
+        return Computation(call, self._steps(call.work))
 
     def tidy(self) -> None:
         """It holds nothing between calls."""
 
-    def _steps(self, work: Embed) -> Iterator[Report]:
+    def _steps(self, work: Embed) -> Iterator[object]:
         texts = [self._tokens(text, work.truncate) for text in work.prompt.texts()]
         vectors, usage = [], Usage()
         for tokens in texts:

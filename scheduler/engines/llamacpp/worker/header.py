@@ -7,7 +7,8 @@ from pathlib import Path
 import psutil
 import xxhash
 
-from scheduler.engines.llamacpp.messages import Downloading, Inspect, Inspected
+from scheduler.engines.child.messages import Downloading
+from scheduler.engines.llamacpp.messages import Inspect, Inspected
 from scheduler.engines.llamacpp.worker import weights
 from scheduler.engines.llamacpp.worker.embedder import Embedder
 from scheduler.engines.llamacpp.worker.llama import STEP_TOKENS, Llama

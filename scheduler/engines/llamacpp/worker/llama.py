@@ -26,6 +26,8 @@ SEQUENCE = 0
 
 
 class Llama:
+    """A context: decodes tokens, and saves and restores what it holds."""
+
     def __init__(self, weights: Weights, context: int, threads: int | None = None) -> None:
         model = weights.pointer
         self.weights, self.threads = weights, threads

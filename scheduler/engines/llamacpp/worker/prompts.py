@@ -1,30 +1,24 @@
 """Renders a prompt and tokenises it, so that users' text stays text."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 from scheduler.engines.llamacpp.worker.vocabulary import Vocabulary
+from scheduler.engines.prefixes.choice import Tokenized, common_length
 from scheduler.engines.work import Prompt, Segment
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import Fault, HotseatError, invalid
 
 # Marks that ride through the template. Lone surrogates cannot occur in valid Unicode text.
 SPLIT = "\ud800"  # tokenise the two sides apart
 BOUNDARY = "\ud801"
 
 
-@dataclass(frozen=True, slots=True)
-class Tokenized:
-    tokens: list[int]
-    boundaries: list[int]  # lengths of the prefixes that may recur, in order
-    system_tokens: int = 0  # the length of the prefix that is only a system prompt
-
-
 class Prompter:
+    """Turns a prompt into tokens, through the model's chat template."""
+
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
 
@@ -89,7 +83,7 @@ class Prompter:
             return self._formatter(messages=messages, enable_thinking=prompt.think).prompt  # type: ignore[arg-type]
         except Exception as error:  # a template is a program, and can raise anything
             message = f"The model's chat template refused these messages: {str(error)!a}"
-            raise HotseatError(Fault.INVALID_REQUEST, message) from None
+            raise invalid(message) from None
 
     @cached_property
     def _formatter(self) -> Jinja2ChatFormatter:
@@ -107,9 +101,3 @@ def too_long(tokens: int, context: int) -> HotseatError:
         f"The prompt has {tokens} tokens and the model's context holds {context}. "
         "Nothing was cut: shorten it, or raise `context` if the model allows more.",
     )
-
-
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    length = min(len(first), len(second))
-    differences = np.flatnonzero(np.asarray(first)[:length] != np.asarray(second)[:length])
-    return int(differences[0]) if len(differences) else length

@@ -11,10 +11,12 @@ import numpy as np
 from scheduler.engines.llamacpp.worker.llama import Llama, Logits, log_softmax
 from scheduler.engines.llamacpp.worker.thoughts import Thoughts
 from scheduler.engines.work import Generate, Sampling, TokenOdds
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import Fault, HotseatError, invalid
 
 
 class Sampler:
+    """Picks the tokens of one generation."""
+
     def __init__(self, llama: Llama, work: Generate) -> None:
         self._llama = llama
         self._top_logprobs = work.top_logprobs
@@ -61,7 +63,7 @@ def _stages(sampling: Sampling, llama: Llama) -> list[api.llama_sampler_p]:
     if biases := sampling.logit_bias:
         if unknown := [token for token in biases if not 0 <= token < size]:
             message = f"logit_bias names token {unknown[0]}; this model's are 0 to {size - 1}."
-            raise HotseatError(Fault.INVALID_REQUEST, message)
+            raise invalid(message)
         pairs = (api.llama_logit_bias * len(biases))(*starmap(api.llama_logit_bias, biases.items()))
         pointer = ctypes.cast(pairs, api.llama_logit_bias_p)
         stages.append(api.llama_sampler_init_logit_bias(size, len(biases), pointer))

@@ -18,6 +18,8 @@ from scheduler.errors import Fault, HotseatError
 
 
 class SchemaGuide:
+    """Bars every token that would break the schema."""
+
     def __init__(self, vocabulary: Vocabulary, schema: Mapping[str, Any]) -> None:
         try:
             # With free white space, a small model can pad for ever.

@@ -4,12 +4,18 @@ import math
 from bisect import bisect_right
 from collections import abc
 from contextlib import nullcontext
+from functools import partial
 from itertools import pairwise
 
 from scheduler.engines.llamacpp.worker.checks import ReuseCheck
+from scheduler.engines.llamacpp.worker.holds import Holds, Saved
 from scheduler.engines.llamacpp.worker.llama import LONG_STEP_TOKENS, Llama
-from scheduler.engines.llamacpp.worker.prompts import Tokenized, common_length
-from scheduler.engines.prefixes.choice import LEAST_GAIN_TOKENS, Prefixes, Saved, is_worth_writing
+from scheduler.engines.prefixes.choice import (
+    LEAST_GAIN_TOKENS,
+    PrefixChooser,
+    Tokenized,
+    common_length,
+)
 from scheduler.engines.prefixes.snapshots import Snapshot
 from scheduler.engines.work import Call
 
@@ -18,16 +24,18 @@ COMPACT_EVERY_TOKENS = 8  # while generating
 
 
 class Sequence:
+    """The tokens that a context holds, and the ways to reuse them."""
+
     def __init__(
         self,
         llama: Llama,
-        prefixes: Prefixes,
+        prefixes: PrefixChooser,
         check: ReuseCheck,
         interrupted: abc.Callable[[], bool],
     ) -> None:
         self._interrupted = interrupted
         self._llama = llama
-        self.prefixes = prefixes
+        self.prefixes, self.holds = prefixes, Holds()
         self._check = check
         self._restores = check.restores_match
         self._tokens: list[int] = []
@@ -36,7 +44,7 @@ class Sequence:
         self.restores_exactly = check.restores_match  # were it saved at this point
 
     def twin(self, llama: Llama) -> "Sequence":
-        return Sequence(llama, self.prefixes.twin(), self._check, self._interrupted)
+        return Sequence(llama, self.prefixes, self._check, self._interrupted)
 
     def prefill(
         self, prompt: Tokenized, call: Call, depth: float = math.inf
@@ -45,13 +53,17 @@ class Sequence:
 
         `depth` is the number of layers that the caller needs.
         """
-        tokens, prefixes = prompt.tokens, self.prefixes
+        tokens, holds = prompt.tokens, self.holds
         cuts, needed_depth, start = self._cuts(prompt), depth, None
-        usable = cuts
+        usable, last_cut = cuts, partial(_last_cut, cuts)
         while start is None:
             snapshot = self._longest_snapshot(tokens, usable)
             on_disk = snapshot.length if snapshot else 0
-            worthy = self._worth_writing(prompt, call.job, cuts, on_disk)
+            worthy = (
+                self.prefixes.to_write(prompt, call.job, on_disk, last_cut)
+                if self._restores
+                else []
+            )
             depth = math.inf if worthy else needed_depth  # a snapshot holds every layer
             if (start := self._reuse(tokens, cuts, snapshot, depth)) is None:
                 usable = [cut for cut in usable if cut != on_disk]
@@ -62,7 +74,7 @@ class Sequence:
             self._cut_back(start := to_write[0])
         to_hold = [end for end in prompt.boundaries[-1:] if call.more_follow and end > 1]
         if not call.more_follow:
-            prefixes.release(call.job)
+            holds.release(call.job)
 
         ends = {*to_write, *to_hold, len(tokens), *(() if self._check.splits_freely else cuts)}
         long_steps = self._check.splits_freely and self._llama.can_abandon
@@ -74,7 +86,7 @@ class Sequence:
                 yield start, max(0, len(self._tokens) - start)
             if end in to_write:
                 self._write()
-            if end in to_hold and all(len(s.tokens) != end for s in prefixes.held(tokens, depth)):
+            if end in to_hold and all(len(s.tokens) != end for s in holds.held(tokens, depth)):
                 self.hold(call.job)
 
     def append(self, token: int) -> None:
@@ -97,7 +109,7 @@ class Sequence:
 
     def hold(self, job: str) -> None:
         if self._restores and 0 < len(self._tokens) == self._reusable_tokens:
-            self.prefixes.hold(job, self.save())
+            self.holds.hold(job, self.save())
 
     def _settle(self, *, compact: bool) -> None:
         """A restore moves a sliding window's cells, and sums then round differently: by up to 0.2
@@ -145,7 +157,7 @@ class Sequence:
         live = _last_cut(cuts, min(common_length(self._tokens, tokens), self._reusable_tokens))
         if self._depth < depth or (live < len(self._tokens) and not self._llama.can_rewind):
             live = 0
-        holds = [saved for saved in self.prefixes.held(tokens, depth) if len(saved.tokens) in cuts]
+        holds = [saved for saved in self.holds.held(tokens, depth) if len(saved.tokens) in cuts]
         held = max(holds, key=lambda saved: len(saved.tokens), default=None)
         in_memory = max(live, len(held.tokens) if held else 0)
         if snapshot and snapshot.length > in_memory + RESTORE_COSTS_TOKENS:
@@ -163,15 +175,6 @@ class Sequence:
         elif length < len(self._tokens):
             self._llama.rewind(length)
         self._tokens, self._reusable_tokens = self._tokens[:length], length
-
-    def _worth_writing(
-        self, prompt: Tokenized, job: str, cuts: abc.Sequence[int], on_disk: int
-    ) -> list[int]:
-        worthy = []
-        for length in self.prefixes.recurring(prompt, job, on_disk) if self._restores else ():
-            if is_worth_writing(length := _last_cut(cuts, length), on_disk):
-                worthy.append(on_disk := length)
-        return worthy
 
     def _longest_snapshot(self, tokens: list[int], cuts: abc.Sequence[int]) -> Snapshot | None:
         folder, identity = self.prefixes.folder, self.prefixes.identity

@@ -15,9 +15,9 @@ import numpy as np
 from llama_cpp._ggml import libggml
 
 from scheduler.engines.llamacpp.worker.llama import Llama, Logits, log_softmax
-from scheduler.engines.llamacpp.worker.prompts import Tokenized
 from scheduler.engines.llamacpp.worker.sequence import Sequence
 from scheduler.engines.llamacpp.worker.weights import Weights
+from scheduler.engines.prefixes.choice import Tokenized
 from scheduler.engines.work import Call, Head, Hidden, Read
 from scheduler.errors import Fault, HotseatError
 
@@ -40,6 +40,8 @@ def _shown_layers(layers: int) -> list[int]:
 
 
 class TappedLlama(Llama):
+    """A context that copies out the hidden states of chosen layers."""
+
     def __init__(self, weights: Weights, threads: int | None) -> None:
         self._hidden: dict[int, Logits] = {}  # of the last decode's last token, by layer
         self._wanted: dict[bytes, int] = {}

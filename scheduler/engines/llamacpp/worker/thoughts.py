@@ -11,6 +11,8 @@ MARKS = (("<think>", "</think>", False), ("<|channel>", "<channel|>", True))
 
 
 class Thoughts:
+    """Takes the tokens of a model's thinking out of one generation."""
+
     def __init__(self, vocabulary: Vocabulary, prompt: Sequence[int]) -> None:
         known = [marks for marks in MARKS if marks[1] in vocabulary.chat_template]
         tokens = [vocabulary.single_token(mark) for marks in known[:1] for mark in marks[:2]]

@@ -9,6 +9,8 @@ import llama_cpp as api
 
 
 class Vocabulary:
+    """A model's tokenizer and chat template."""
+
     def __init__(self, model: api.llama_model_p) -> None:
         pointer = api.llama_model_get_vocab(model)
         assert pointer

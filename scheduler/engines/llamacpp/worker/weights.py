@@ -37,6 +37,8 @@ def build() -> str:
 
 
 class Weights:
+    """A model's file, loaded. Contexts are opened on it."""
+
     def __init__(self, path: Path, *, dry_run: bool = False) -> None:
         """A dry run reads the header and plans the buffers, but allocates nothing."""
         log.clear()

@@ -1,0 +1,116 @@
+"""What may be asked of the seat by code that does not hold it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from scheduler.core import forecast
+from scheduler.core.actions import Reason, Why
+from scheduler.core.costs import Costs
+from scheduler.core.models import ModelState
+from scheduler.core.pressure import Stage
+from scheduler.core.queue import TaskState
+from scheduler.core.seat import Seat
+from scheduler.core.tasks import Priority, Task
+from scheduler.memory.sample import Sample
+
+
+@dataclass(frozen=True, slots=True)
+class ModelView:
+    state: ModelState
+    costs: Costs
+    needed_bytes: int
+    held_bytes: int
+    idle_until_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryView:
+    stage: Stage
+    is_calm: bool
+    sample: Sample | None
+    reserve_bytes: int
+
+
+@dataclass(slots=True)
+class QueuedJob:
+    first_task: Task
+    waited_s: float
+    expected_start_s: float
+    waiting_for: Why
+    tasks: int = 1
+
+
+class SeatView:
+    """Read-only queries. What they return is frozen or a copy, so no caller can change the seat."""
+
+    def __init__(self, seat: Seat, clock: Callable[[], float]) -> None:
+        self.policy = seat.policy
+        self._seat, self._residency, self._now_s = seat, seat.residency, clock
+
+    def state(self, name: str) -> ModelState | None:
+        """None for a model that has not been prepared."""
+        return model.state if (model := self._seat.models.get(name)) else None
+
+    def model(self, name: str) -> ModelView:
+        model = self._seat.models[name]
+        needed_bytes = model.needed_bytes(self._now_s())
+        return ModelView(
+            model.state, model.costs, needed_bytes, model.held_bytes, model.idle_until_s
+        )
+
+    def residents(self) -> list[str]:
+        return [model.name for model in self._residency.residents]
+
+    def is_switching(self) -> bool:
+        return self._residency.changing is not None
+
+    def memory(self) -> MemoryView:
+        gauge = self._residency.gauge
+        return MemoryView(gauge.stage, gauge.is_calm, gauge.sample, gauge.reserve_bytes)
+
+    def running(self) -> TaskState | None:
+        return self._seat.running and replace(self._seat.running)
+
+    def waiting_tasks(self, priority: Priority) -> int:
+        lanes = self._seat.queue.lanes()
+        return sum(len(lane.entries) for lane in lanes if lane.priority is priority)
+
+    def queue(self) -> list[QueuedJob]:
+        """The waiting jobs in their likely order, each at the place of its first task."""
+        seat, now_s, busy_s = self._seat, self._now_s(), 0.0
+        if running := seat.running:
+            run_s = seat.models[running.task.model].costs.run_s(running.task)
+            busy_s = max(0, run_s - (now_s - running.running_since_s))
+        busy = Reason.LINGERING if seat.lingering else Reason.SEAT_BUSY
+        busy = Reason.SWITCHING if self.is_switching() else busy
+        jobs: dict[str, QueuedJob] = {}
+        starts = forecast.expected_starts(seat.claims(now_s), busy_s, self._residency)
+        for claim, entry, start_s in starts:
+            if job := jobs.get(entry.task.job):
+                job.tasks += 1
+            elif not entry.loads_only:
+                start_s = max(0, claim.latest_start_s - now_s) if claim.held else start_s
+                why = claim.held or Why(Reason.PAUSED if entry.started else busy)
+                jobs[entry.task.job] = QueuedJob(entry.task, now_s - entry.arrived_s, start_s, why)
+        return list(jobs.values())
+
+    def why_refused(self, task: Task) -> Why | None:
+        return self._seat.why_refused(task, self._now_s())
+
+    def why_held_up(self, model: str) -> Why | None:
+        """Why memory allows no optional work on this model now."""
+        if self._residency.gauge.stage is Stage.HOLD:
+            return self._residency.gauge.why()
+        return self._residency.admission.why_must_wait(self._seat.models[model], self._now_s())
+
+    def why_cannot_join(self, joining: str, resident: str) -> Why | None:
+        model, other = self._seat.models[joining], self._seat.models[resident]
+        return self._residency.admission.why_cannot_join(model, [other], self._now_s())
+
+    def generator_and_judge_fit(self) -> bool | None:
+        return self._residency.generator_and_judge_fit(self._now_s())
+
+    def would_displace(self, model: str) -> bool:
+        """Whether this model would evict another, or keep the generator from coming back."""
+        eviction = self._residency.eviction(self._seat.models[model], self._now_s())
+        return self._seat.generator_displaced or eviction is not None

@@ -1,0 +1,124 @@
+"""One record for each model, and the way from a name in a request to a model that can load."""
+
+import asyncio
+import difflib
+import logging
+import math
+from collections.abc import Callable
+from functools import partial
+
+from scheduler.core import routing
+from scheduler.core.actions import Reason, Why
+from scheduler.core.models import ModelFacts
+from scheduler.core.policy import AUTO_NAMES, Policy
+from scheduler.daemon.clock import now_s
+from scheduler.daemon.estimates import TokenEstimator
+from scheduler.daemon.refusals import refusal, stopping
+from scheduler.engines.engine_set import EngineSet
+from scheduler.engines.protocol import Driver
+from scheduler.engines.settings import ollama_name
+from scheduler.errors import Fault, HotseatError
+from scheduler.retrying import retry
+from scheduler.units import size
+
+log = logging.getLogger(__name__)
+
+ENGINE_RETRY_S = 0.5
+LOG_DOWNLOAD_EVERY_S = 5
+
+
+class ModelRecord:
+    """All that the daemon knows of one model, apart from its state in the core."""
+
+    def __init__(self, driver: Driver) -> None:
+        self.name, self.driver = driver.name, driver
+        self.estimator = TokenEstimator(driver.traits.prompts_kept)
+        self.facts: ModelFacts | None = None  # once it has been prepared
+        self.error: HotseatError | None = None  # why it could not be prepared
+        self.last_runaway: Why | None = None
+
+    @property
+    def public_name(self) -> str:
+        """In Ollama's API."""
+        return self.driver.settings.name or self.name
+
+
+class ModelCatalog:
+    """Finds and prepares models: those of the settings, and others that an engine has."""
+
+    def __init__(self, engines: EngineSet, policy: Policy) -> None:
+        self._engines, self._policy = engines, policy
+        self.records = {driver.name: ModelRecord(driver) for driver in engines.drivers}
+        self.on_prepared: Callable[[str, ModelFacts], None] = lambda name, facts: None
+        self._closed = asyncio.get_running_loop().create_future()
+
+    def named(self, name: str) -> ModelRecord | None:
+        """A model goes by its table's name, or by its `name` as Ollama would compare it."""
+        records = self.records.values()
+        alike = (one for one in records if ollama_name(one.public_name) == ollama_name(name))
+        return self.records.get(name) or next(alike, None)
+
+    async def find(self, asked_for: str) -> ModelRecord:
+        """The model that a request goes to first."""
+        if record := self.named(routing.first_model(asked_for, self._policy)):
+            return record
+        if driver := await self._engines.discover(asked_for):
+            return self.records.setdefault(driver.name, ModelRecord(driver))
+        name, listed = asked_for[:200], [driver.name for driver in self._engines.drivers]
+        nearest = ", ".join(difflib.get_close_matches(name, listed, len(listed) or 1, 0))
+        where = ", here or in Ollama" if self._engines.ollama else ""
+        problem = f"There is no model called {name!r}{where}."
+        if name in AUTO_NAMES:
+            problem = "`auto` needs a `generator` or a `judge` in the settings."
+        raise HotseatError(
+            Fault.UNKNOWN_MODEL, f"{problem} The settings name: {nearest or 'no models'}."
+        )
+
+    async def prepare(self, record: ModelRecord, until_s: float = math.inf) -> ModelFacts:
+        """Makes the model known to the core. A download may take long, but holds no seat."""
+        preparing = asyncio.ensure_future(record.driver.prepare())
+        try:
+            await asyncio.wait(
+                [preparing, self._closed],
+                timeout=None if until_s == math.inf else until_s - now_s(),
+                return_when=asyncio.FIRST_COMPLETED,
+            )
+            if self._closed.done():
+                raise stopping()
+            if not preparing.done():
+                raise refusal(record.name, Why(Reason.DEADLINE))
+        finally:
+            preparing.cancel()
+        try:
+            facts, record.error = preparing.result(), None
+        except HotseatError as error:
+            record.error = error
+            raise
+        if facts != record.facts:
+            record.facts = facts
+            record.estimator = TokenEstimator(record.driver.traits.prompts_kept)
+            self.on_prepared(record.name, facts)
+        return facts
+
+    async def prepare_at_start(self, record: ModelRecord) -> None:
+        """Ollama may well start after us, and a model in it is adopted only once it is prepared."""
+        logging_download = asyncio.create_task(_log_download(record))
+        try:
+            prepare = partial(self.prepare, record)
+            await retry(prepare, lambda error: error.fault is Fault.ENGINE_AWAY, ENGINE_RETRY_S)
+        except HotseatError as error:
+            log.error("%s", error)
+        finally:
+            logging_download.cancel()
+
+    def close(self) -> None:
+        """Ends every wait for a model to be prepared."""
+        self._closed.set_result(None)
+
+
+async def _log_download(record: ModelRecord) -> None:
+    while True:
+        await asyncio.sleep(LOG_DOWNLOAD_EVERY_S)
+        if download := record.driver.status().get("download"):
+            done, total = size(download["done_bytes"]), size(download["total_bytes"])
+            log.info("downloading %s: %s of %s", record.name, done, total)

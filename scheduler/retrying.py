@@ -1,0 +1,29 @@
+"""Tries again what failed with a HotseatError that may pass."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import stamina
+
+from scheduler.errors import Fault, HotseatError
+
+WORTH_ANOTHER_TRY = (Fault.WORKER_DIED, Fault.STALLED)
+NOT_THE_JOBS_FAULT = (Fault.QUEUE_FULL, Fault.SHUTTING_DOWN, Fault.ENGINE_AWAY)
+
+T = TypeVar("T")
+
+stamina.instrumentation.set_on_retry_hooks(
+    []
+)  # they would log the error, which may quote a request
+
+
+async def retry(
+    attempt: Callable[[], Awaitable[T]],
+    when: Callable[[HotseatError], bool],
+    wait_s: float,
+    tries: int | None = None,
+) -> T:
+    caller = stamina.AsyncRetryingCaller(
+        tries, None, wait_s, wait_s, wait_jitter=0, wait_exp_base=1
+    )
+    return await caller(lambda error: isinstance(error, HotseatError) and when(error), attempt)
