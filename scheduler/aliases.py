@@ -1,5 +1,6 @@
-"""Type aliases that every layer uses."""
+"""Types that every layer uses."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 Json = dict[str, Any]
+T = TypeVar("T")

@@ -45,3 +45,7 @@ class HotseatError(Exception):
 
 def invalid(message: str) -> HotseatError:
     return HotseatError(Fault.INVALID_REQUEST, message)
+
+
+def cannot_start(message: str) -> HotseatError:
+    return HotseatError(Fault.CANNOT_START, message)

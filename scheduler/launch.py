@@ -1,22 +1,24 @@
-"""Runs a daemon for the length of a block: for the demo, the benchmarks and the tests."""
+"""Starts a daemon for the length of a block, and waits for one to be ready."""
 
+import json
 import os
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from json import dumps
 from pathlib import Path
-from typing import Any
+
+import tomlkit
 
 from scheduler import places
 from scheduler.aliases import Json
 from scheduler.client import Client
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import HotseatError, cannot_start
 
 HOTSEAT = (sys.executable, "-P", "-m", "scheduler")
+POLL_S = 0.02
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ def write_settings(folder: Path, settings: Json) -> Path:
     """Settings that keep the socket and all state in the folder."""
     config = folder / "config.toml"
     values = {"socket": "hotseat.sock", "state_dir": "state"} | settings
-    config.write_text("".join(f"{key} = {_toml(value)}\n" for key, value in values.items()))
+    config.write_text(tomlkit.dumps(json.loads(json.dumps(values, default=str))))
     return config
 
 
@@ -50,12 +52,9 @@ def launch(
         )
     try:
         client = Client(socket)
-        give_up_s = time.monotonic() + within_s
-        while not answers(client):
-            if process.poll() is not None or time.monotonic() > give_up_s:
-                message = f"The daemon did not start:\n{log.read_text()}"
-                raise HotseatError(Fault.CANNOT_START, message)
-            time.sleep(0.02)
+        comes_true(lambda: answers(client) or process.poll() is not None, within_s, POLL_S)
+        if not answers(client):
+            raise cannot_start(f"The daemon did not start:\n{log.read_text()}")
         yield Launched(process, client, config, socket, log)
     finally:
         process.terminate()
@@ -65,6 +64,13 @@ def launch(
         process.wait()
 
 
+def status_once_prepared(client: Client) -> Json:
+    """Waits for downloads, and for each model's header to be read."""
+    while any(one["state"] == "preparing" for one in (client.status())["models"].values()):
+        time.sleep(0.2)
+    return client.status()
+
+
 def answers(client: Client) -> bool:
     try:
         return bool(client.status())
@@ -72,7 +78,10 @@ def answers(client: Client) -> bool:
         return False
 
 
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{dumps(key)} = {_toml(item)}" for key, item in value.items()) + "}"
-    return dumps(str(value) if isinstance(value, Path) else value, ensure_ascii=False)
+def comes_true(condition: Callable[[], object], within_s: float, every_s: float = 0.1) -> bool:
+    give_up_s = time.monotonic() + within_s
+    while not condition():
+        if time.monotonic() > give_up_s:
+            return False
+        time.sleep(every_s)
+    return True

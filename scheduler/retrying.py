@@ -1,16 +1,15 @@
 """Tries again what failed with a HotseatError that may pass."""
 
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import stamina
 
+from scheduler.aliases import T
 from scheduler.errors import Fault, HotseatError
 
 WORTH_ANOTHER_TRY = (Fault.WORKER_DIED, Fault.STALLED)
 NOT_THE_JOBS_FAULT = (Fault.QUEUE_FULL, Fault.SHUTTING_DOWN, Fault.ENGINE_AWAY)
 
-T = TypeVar("T")
 
 stamina.instrumentation.set_on_retry_hooks(
     []

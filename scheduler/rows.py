@@ -26,6 +26,8 @@ Line = tuple[int, list[str]]
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One row of a user's file, with its line number."""
+
     line: int
     values: Json  # by column, in the form that `column_key` gives
 
@@ -113,19 +115,7 @@ def _row(line: int, cells: Iterable[tuple[str, Any]]) -> Row:
 
 def _table_rows(text: str, required: str, given: Sequence[str]) -> Iterator[Row]:
     csv.field_size_limit(MOST_FILE_BYTES)
-    if given:
-        header_line, names = 0, list(map(column_key, given))
-        separator = _likeliest_separator(text, len(names))
-    else:
-        found = {mark: header for mark in SEPARATORS if (header := _header(text, mark, required))}
-        if not found:
-            raise ValueError(
-                f"no header names a column {required!r}; choose one with --state-column, or with "
-                "--columns name those of a file that has no header"
-            )
-        # With a single column any separator fits, and the one that splits no row is right.
-        separator = max(found, key=lambda mark: (len(found[mark][1]), -text.count(mark)))
-        header_line, names = found[separator]
+    separator, header_line, names = _layout(text, required, given)
     if twice := {name for name in names if name and names.count(name) > 1}:
         raise ValueError(f"line {header_line} names the column {twice.pop()!r} twice")
     body = "".join(text.split("\n", header_line)[header_line:])
@@ -140,23 +130,33 @@ def _table_rows(text: str, required: str, given: Sequence[str]) -> Iterator[Row]
             yield _row(number, zip(names, cells, strict=False))
 
 
-def _header(text: str, separator: str, required: str) -> Line | None:
-    lines = text.split("\n", MOST_LINES_ABOVE_HEADER)[:MOST_LINES_ABOVE_HEADER]
-    for number, line in enumerate(lines, start=1):
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        if required in (names := list(map(column_key, cells))):
-            return number, names
-    return None
+def _layout(text: str, required: str, given: Sequence[str]) -> tuple[str, int, list[str]]:
+    """The separator, the header's line and the columns' names.
 
-
-def _likeliest_separator(text: str, columns: int) -> str:
+    `csv.Sniffer` is of no use here: quotes and commas in real messages mislead it half the time.
+    """
     lines = text.split("\n", MOST_LINES_ABOVE_HEADER)[:MOST_LINES_ABOVE_HEADER]
+
+    def split(mark: str) -> Iterator[list[str]]:
+        return (next(csv.reader([line], delimiter=mark, skipinitialspace=True)) for line in lines)
 
     def fit(mark: str) -> tuple[int, int, bool]:
-        counts = [len(next(csv.reader([line], delimiter=mark))) for line in lines]
-        return sum(count >= columns for count in counts), counts.count(columns), mark == "\t"
+        counts = list(map(len, split(mark)))
+        return sum(count >= len(given) for count in counts), counts.count(len(given)), mark == "\t"
 
-    return max(SEPARATORS, key=fit)
+    if given:
+        return max(SEPARATORS, key=fit), 0, list(map(column_key, given))
+    headers: list[tuple[str, int, list[str]]] = []
+    for mark in SEPARATORS:
+        rows = enumerate((list(map(column_key, cells)) for cells in split(mark)), start=1)
+        headers += islice(((mark, line, names) for line, names in rows if required in names), 1)
+    if not headers:
+        raise ValueError(
+            f"no header names a column {required!r}; choose one with --state-column, or with "
+            "--columns name those of a file that has no header"
+        )
+    # With a single column any separator fits, and the one that splits no row is right.
+    return max(headers, key=lambda header: (len(header[2]), -text.count(header[0])))
 
 
 def _each_line(text: str) -> Iterator[str]:

@@ -2,8 +2,9 @@
 
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
@@ -12,7 +13,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from scheduler import places
 from scheduler.core.policy import AUTO_NAMES, WAIT_BOUNDS_S, Policy
@@ -22,11 +23,20 @@ from scheduler.engines.table import ENGINES, EngineSettings
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.formats import Format
 from scheduler.judging.ready_formats import FORMATS
-from scheduler.validation import AnyCase, Seconds, SettingsTable, Size, loopback, nearest_word
+from scheduler.validation import (
+    AnyCase,
+    LoopbackAddress,
+    Seconds,
+    SettingsTable,
+    Size,
+    loopback,
+    nearest_word,
+    problems,
+)
 
 
 class FormatSettings(SettingsTable, Format):
-    pass
+    """A `[formats.NAME]` table."""
 
 
 class MemorySettings(SettingsTable):
@@ -57,7 +67,7 @@ class Settings(BaseSettings, EngineSettings):
     model_config = SettingsConfigDict(env_prefix="HOTSEAT_", env_nested_delimiter="__", frozen=True)
 
     socket: Path = Field(default_factory=places.default_socket)
-    listen: str | None = None
+    listen: LoopbackAddress | None = None
     formats: dict[Annotated[str, AnyCase], FormatSettings] = Field({})
     generator: str | None = None
     judge: str | None = None
@@ -66,22 +76,8 @@ class Settings(BaseSettings, EngineSettings):
     limits: LimitSettings = LimitSettings()
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return env_settings, init_settings
-
-    @field_validator("listen")
-    @classmethod
-    def _is_loopback(cls, listen: str | None) -> str | None:
-        if listen is not None:
-            loopback(listen)
-        return listen
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        return sources["env_settings"], sources["init_settings"]
 
     @field_validator("generator", "judge")
     @classmethod
@@ -93,46 +89,36 @@ class Settings(BaseSettings, EngineSettings):
         return name
 
     @model_validator(mode="after")
-    def _names_are_free(self) -> Self:
-        if taken := set(AUTO_NAMES) & set(self.models):
-            raise ValueError(f"a model cannot be called {taken.pop()!r}: that name means routing")
-        if taken := set(FORMATS) & set(self.formats):
-            raise ValueError(f"the format {taken.pop()!r} is built in; give yours another name")
-        names = [ollama_name(model.name) for model in self.models.values() if model.name]
-        if twice := {name for name in names if names.count(name) > 1}:
-            raise ValueError(f"two [models] tables have the name {twice.pop()!r}")
+    def _has_no_conflict(self) -> Self:
+        if conflict := next(self._conflicts(), None):
+            raise ValueError(conflict)
         return self
 
-    @model_validator(mode="after")
-    def _formats_exist(self) -> Self:
+    def _conflicts(self) -> Iterator[str]:
+        for taken in set(AUTO_NAMES) & set(self.models):
+            yield f"a model cannot be called {taken!r}: that name means routing"
+        for taken in set(FORMATS) & set(self.formats):
+            yield f"the format {taken!r} is built in; give yours another name"
+        names = [ollama_name(model.name) for model in self.models.values() if model.name]
+        for twice in (name for name in names if names.count(name) > 1):
+            yield f"two [models] tables have the name {twice!r}"
         for name, model in self.models.items():
             if model.prompt not in self.every_format:
-                raise ValueError(
-                    f"models.{name}.prompt: unknown prompt format {model.prompt!r}; there are "
-                    f"{', '.join(self.every_format)}"
-                )
-        return self
-
-    @model_validator(mode="after")
-    def _is_not_its_own_ollama(self) -> Self:
+                known = f"there are {', '.join(self.every_format)}"
+                yield f"models.{name}.prompt: unknown prompt format {model.prompt!r}; {known}"
         upstream = self.ollama and loopback(self.ollama.url.removeprefix("http://"))
         if self.listen and loopback(self.listen) == upstream:
-            raise ValueError(
+            yield (
                 "`listen` and `ollama.url` are the same address, so hotseat would call itself; "
                 "give one of them another port"
             )
-        return self
-
-    @model_validator(mode="after")
-    def _can_audit(self) -> Self:
-        judge = self.models[self.judge] if self.judge and self.judge != self.generator else None
-        can_pause = judge and ENGINES[judge.engine].traits.can_pause
-        if self.audits.enabled and not (self.generator and can_pause):
-            raise ValueError(
+        judge = self.models.get(self.policy().judge or "")
+        can_audit = self.generator and judge and ENGINES[judge.engine].can_pause
+        if self.audits.enabled and not can_audit:
+            yield (
                 "audits need a generator, and a judge in llama.cpp: a call to Ollama cannot be "
                 "interrupted for other work"
             )
-        return self
 
     @property
     def every_format(self) -> dict[str, Format]:
@@ -165,11 +151,7 @@ def load_settings(config: Path | None = None) -> Settings:
         # Checked first, as the constructor takes keys such as `_env_file` for its own options.
         settings = Settings(**Settings.know_every_key(values))  # type: ignore[operator]
     except ValidationError as error:
-        faults = (
-            f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}"
-            for fault in error.errors()
-        )
-        listed = "".join(f"\n  {fault.removeprefix(': ')}" for fault in faults)
+        listed = "".join(f"\n  {problem}" for problem in problems(error))
         raise HotseatError(Fault.BAD_SETTINGS, f"Bad settings in {path}:{listed}") from None
     except ValueError as error:
         raise HotseatError(Fault.BAD_SETTINGS, f"Bad settings in {path}: {error}") from None

@@ -3,6 +3,7 @@
 import difflib
 import ipaddress
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -14,6 +15,7 @@ from pydantic import (
     ByteSize,
     ConfigDict,
     Field,
+    ValidationError,
     model_validator,
 )
 
@@ -42,14 +44,15 @@ class Strict(BaseModel):
         return few_fields(values)
 
 
-def _seconds(value: object) -> object:
-    if not isinstance(value, str):
-        return value
-    if value.strip().lower() == "never":
-        return math.inf
-    seconds = pytimeparse2.parse(value)
+def from_text(convert: Callable[[str], object]) -> BeforeValidator:
+    """For a field that may also be given as a plain string."""
+    return BeforeValidator(lambda value: convert(value) if isinstance(value, str) else value)
+
+
+def _seconds(text: str) -> object:
+    seconds = math.inf if text.strip().lower() == "never" else pytimeparse2.parse(text)
     if seconds is None:
-        raise ValueError(f'{value!r} is not a duration such as "90s", "30m", "2h" or "never"')
+        raise ValueError(f'{text!r} is not a duration such as "90s", "30m", "2h" or "never"')
     return seconds
 
 
@@ -59,17 +62,13 @@ def _has_unit(size_bytes: int) -> int:
     return size_bytes
 
 
-def lower_case(value: object) -> object:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-Seconds = Annotated[float, BeforeValidator(_seconds), Field(gt=0)]
+Seconds = Annotated[float, from_text(_seconds), Field(gt=0)]
 
 
 Size = Annotated[ByteSize, AfterValidator(_has_unit)]
 
 
-AnyCase = BeforeValidator(lower_case)
+AnyCase = from_text(lambda text: text.strip().lower())
 
 
 def nearest_word(word: str, known: list[str]) -> str:
@@ -98,3 +97,16 @@ def loopback(address: str) -> tuple[str, int]:
         if ipaddress.ip_address(host).is_loopback and 0 < int(port) < 65536:
             return host, int(port)
     raise ValueError('must be a loopback address and port, such as "127.0.0.1:11435"')
+
+
+LoopbackAddress = Annotated[str, AfterValidator(lambda address: loopback(address) and address)]
+
+
+def problems(error: ValidationError, skip: int = 0) -> list[str]:
+    """Each as "place: what is wrong". `skip` leaves out the start of each place."""
+    return [
+        f"{'.'.join(map(str, one['loc'][skip:]))}: {one['msg']}".replace(
+            "Value error, ", "", 1
+        ).removeprefix(": ")
+        for one in error.errors()
+    ]

@@ -1,7 +1,6 @@
 """Errors on the wire, in the shape that each route's clients expect."""
 
 import logging
-import traceback
 
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
@@ -15,29 +14,22 @@ from scheduler.errors import Fault, HotseatError
 log = logging.getLogger(__name__)
 
 # Clients retry 408, 409, 429 and 5xx, so a fault that a retry cannot mend gets none of those.
-STATUS = {
-    Fault.INVALID_REQUEST: 400,
-    Fault.MALFORMED_JSON: 400,
-    Fault.UNSUPPORTED: 400,
-    Fault.PROMPT_TOO_LONG: 400,
-    Fault.FORBIDDEN: 403,
-    Fault.NOT_FOUND: 404,
-    Fault.UNKNOWN_MODEL: 404,
-    Fault.CONFLICT: 409,
-    Fault.DEADLINE: 412,
-    Fault.TOO_LARGE: 413,
-    Fault.BAD_MODEL_FILE: 424,
-    Fault.UNTRUSTED_READ: 424,
-    Fault.NO_ROOM: 424,
-    Fault.QUEUE_FULL: 429,
-    Fault.WORKER_DIED: 502,
-    Fault.SHUTTING_DOWN: 503,
-    Fault.STORAGE: 503,
-    Fault.CANNOT_START: 503,  # a database that was opened again, and is of a newer format
-    Fault.ENGINE_AWAY: 503,
-    Fault.STALLED: 504,
-    Fault.OWN_UPSTREAM: 508,
+FAULTS_BY_STATUS = {
+    400: (Fault.INVALID_REQUEST, Fault.MALFORMED_JSON, Fault.UNSUPPORTED, Fault.PROMPT_TOO_LONG),
+    403: (Fault.FORBIDDEN,),
+    404: (Fault.NOT_FOUND, Fault.UNKNOWN_MODEL),
+    409: (Fault.CONFLICT,),
+    412: (Fault.DEADLINE,),
+    413: (Fault.TOO_LARGE,),
+    424: (Fault.BAD_MODEL_FILE, Fault.UNTRUSTED_READ, Fault.NO_ROOM),
+    429: (Fault.QUEUE_FULL,),
+    502: (Fault.WORKER_DIED,),
+    # CANNOT_START is for a database that was opened again, and is of a newer format.
+    503: (Fault.SHUTTING_DOWN, Fault.STORAGE, Fault.ENGINE_AWAY, Fault.CANNOT_START),
+    504: (Fault.STALLED,),
+    508: (Fault.OWN_UPSTREAM,),
 }
+STATUS = {fault: status for status, faults in FAULTS_BY_STATUS.items() for fault in faults}
 CLIENT_CLOSED = 499
 MOST_LISTED_PROBLEMS = 20
 OPENAI_PATH = "/v1/chat/completions"
@@ -45,14 +37,8 @@ OLLAMA_PATHS = "/api/"
 
 
 def openai_error(error: HotseatError, param: str | None = None) -> Json:
-    return {
-        "error": {
-            "message": error.message,
-            "type": error.fault,
-            "code": error.fault,
-            "param": param,
-        }
-    }
+    kind = error.fault
+    return {"error": {"message": error.message, "type": kind, "code": kind, "param": param}}
 
 
 def ollama_error(error: HotseatError) -> Json:
@@ -87,9 +73,8 @@ def respond_to(request: Request, error: Exception) -> Response:
             return refuse(request, HotseatError(fault, message), error.status_code)
         case ClientDisconnect():
             return Response(status_code=CLIENT_CLOSED)
-    # The exception's own text may quote the request, so only its type and place are logged.
     kind = type(error).__name__
-    log.error("unexpected %s\n%s", kind, "".join(traceback.format_tb(error.__traceback__)))
+    log.error("unexpected", exc_info=error)  # the log's formatter leaves its text out
     return refuse(request, HotseatError(Fault.INTERNAL, f"Unexpected {kind}; see the log."))
 
 

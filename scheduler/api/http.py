@@ -4,13 +4,14 @@ import asyncio
 import sys
 from collections.abc import AsyncGenerator, Awaitable, Mapping
 from contextlib import aclosing
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic_core import from_json, to_json
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from scheduler.aliases import T
 from scheduler.daemon.daemon import Daemon
 from scheduler.errors import Fault, HotseatError, invalid
 from scheduler.units import MIB, size
@@ -22,8 +23,6 @@ else:
 
 MOST_BODY_BYTES = 8 * MIB
 MOST_NESTING = 200  # the JSON parser's own limit
-
-T = TypeVar("T")
 
 
 def daemon_of(request: Request) -> Daemon:
@@ -72,11 +71,6 @@ async def while_connected(request: Request, work: Awaitable[T]) -> T:
     finally:
         working.cancel()
         hang_up.cancel()
-
-
-async def streamed(request: Request, parts: AsyncGenerator[bytes], media_type: str) -> Response:
-    """The status line waits for the first part, so that an early failure gets a real status."""
-    return ClosingStream(await while_connected(request, anext(parts)), parts, media_type)
 
 
 class ClosingStream(StreamingResponse):

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from scheduler.aliases import Json
-from scheduler.api.http import daemon_of, reply, streamed, while_connected
+from scheduler.api.http import ClosingStream, daemon_of, reply, while_connected
 from scheduler.daemon.generations import Generation
 from scheduler.daemon.jobs import Job
 from scheduler.engines.work import Step, TokenOdds
@@ -56,7 +56,10 @@ class GenerationReply(ABC):
     async def respond(self, request: Request, *, stream: bool) -> Response:
         steps = daemon_of(request).generations.run(self.generation, streamed=stream)
         if stream:
-            return await streamed(request, self._parts(steps), self.stream_type)
+            parts = self._parts(steps)
+            # The status line waits for the first part, so that an early failure gets a real status.
+            first = await while_connected(request, anext(parts))
+            return ClosingStream(first, parts, self.stream_type)
 
         async def collect() -> list[Step]:
             return [step async for step in steps]

@@ -16,7 +16,7 @@ from scheduler.daemon.daemon import Daemon
 from scheduler.daemon.intake import SHUTDOWN_GRACE_S
 from scheduler.daemon.process import logs, sockets
 from scheduler.daemon.process.watchdog import Watchdog
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import cannot_start
 from scheduler.memory.sensor import Sensor
 from scheduler.settings import Settings
 
@@ -83,7 +83,7 @@ def serve(settings: Settings, make_sensor: Callable[[], Sensor] = Sensor) -> Non
             daemon = Daemon(settings, make_sensor(), systemone.make_reply)
         except (OSError, sqlite3.Error) as error:
             message = f"Cannot open the state in {settings.state_dir}: {error}."
-            raise HotseatError(Fault.CANNOT_START, message) from None
+            raise cannot_start(message) from None
         await HttpServer(daemon).serve(listeners)
 
     with sockets.claim(settings) as listeners:

@@ -11,7 +11,7 @@ from scheduler.aliases import Json
 from scheduler.api.http import daemon_of, read_json, reply, while_connected
 from scheduler.api.replies import account
 from scheduler.core.actions import Reason
-from scheduler.daemon.jobs import Job
+from scheduler.daemon.jobs import Job, JobKind, new_job_id
 from scheduler.daemon.judgments.answering import Verdict, Verdicts
 from scheduler.daemon.judgments.request import JudgmentRequest
 from scheduler.judging.questions import ChoiceQuestion, YesNoQuestion
@@ -24,7 +24,8 @@ UNKNOWN_DATE = "1970-01-01"  # the format requires one, and a GGUF file has none
 async def post_judgment(request: Request) -> Response:
     body, size_bytes = await read_json(request)
     judgment, judgments = JudgmentRequest.model_validate(body), daemon_of(request).judgments
-    job, verdicts = await while_connected(request, judgments.answer(judgment, size_bytes))
+    answering = judgments.answer(judgment, size_bytes, JobKind.LIVE, new_job_id())
+    job, verdicts = await while_connected(request, answering)
     return reply(make_reply(judgment, job, verdicts), headers={REQUEST_ID: job.id})
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
@@ -16,9 +17,11 @@ from scheduler.cli.progress import waiting
 from scheduler.client import Client
 from scheduler.errors import Fault, HotseatError, invalid
 from scheduler.judging.ready_formats import FORMATS
+from scheduler.launch import status_once_prepared
 from scheduler.reports.answers import describe, printable
 from scheduler.rows import Row, read_rows
 from scheduler.units import MIB
+from scheduler.validation import problems
 
 JOBS = "/hotseat/jobs"
 MOST_PER_POST = 500
@@ -74,27 +77,19 @@ def _request(row: Row, state_column: str, question: Json | None) -> Json:
 
 def _check(rows: list[Row], requests: list[Json]) -> None:
     """A bad row is named by its line before anything is stored."""
-    from pydantic import ValidationError
-
     from scheduler.daemon.judgments.request import JudgmentRequest
 
     for row, request in zip(rows, requests, strict=True):
         try:
             JudgmentRequest.model_validate_json(json.dumps(request))
         except ValidationError as error:
-            problem = error.errors()[0]
-            place = ".".join(map(str, problem["loc"]))
-            raise invalid(f"Line {row.line}: {place}: {problem['msg']}.") from None
+            raise invalid(f"Line {row.line}: {problems(error)[0]}.") from None
 
 
 def _batch_name(client: Client, requests: list[Json]) -> str:
     """The same rows, put to the same weights in the same way, make the same batch."""
     with waiting(client):
-        while True:
-            status = client.status()
-            if all(model["state"] != "preparing" for model in status["models"].values()):
-                break
-            time.sleep(POLL_S)
+        status = status_once_prepared(client)
     models = {
         name: (model["identity"], model["prompt"]) for name, model in status["models"].items()
     }

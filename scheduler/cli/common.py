@@ -41,6 +41,10 @@ def print_json(value: Any) -> None:
     print(json.dumps(value))
 
 
+def show(result: Any, as_json: bool, text: str) -> None:
+    print(json.dumps(result) if as_json else text)
+
+
 def standard_input(or_else: str) -> str:
     if sys.stdin.isatty():
         raise invalid(or_else)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from scheduler.cli.common import AsJson, Config, print_json
+from scheduler.cli.common import AsJson, Config, show
 from scheduler.units import size
 
 
@@ -29,7 +29,8 @@ def purge(*, config: Config = None, as_json: AsJson = False) -> None:
     from scheduler.settings import load_settings
 
     count, size_bytes = load_settings(config).snapshot_folder().purge()
-    if as_json:
-        print_json({"snapshots": count, "size_bytes": size_bytes})
-    else:
-        print(f"Deleted {count} snapshots, {size(size_bytes)}.")
+    show(
+        {"snapshots": count, "size_bytes": size_bytes},
+        as_json,
+        f"Deleted {count} snapshots, {size(size_bytes)}.",
+    )

@@ -12,7 +12,7 @@ from urllib.parse import quote
 
 from cyclopts import Parameter, validators
 
-from scheduler.cli.common import AsJson, Config, Flag, Text, connect, print_json
+from scheduler.cli.common import AsJson, Config, Flag, Text, connect, print_json, show
 from scheduler.errors import Fault, HotseatError, invalid
 
 if TYPE_CHECKING:
@@ -93,20 +93,12 @@ def _study(file: Path, options: Common) -> "Iterator[Study]":
     from scheduler.evaluation.study import Study
     from scheduler.settings import load_settings
 
-    columns = Columns(
-        options.state_column,
-        options.label_column,
-        options.group_column,
-        options.instructions_column,
-        options.columns.split(",") if options.columns else (),
-        options.yes,
-        options.no,
-    )
+    named = options.state_column, options.label_column, options.group_column
+    header = options.columns.split(",") if options.columns else ()
+    columns = Columns(*named, options.instructions_column, header, options.yes, options.no)
     dataset = load(file, options.question, columns, options.at_least)
-    scale, answerer = (
-        Scale(dataset.question, options.at_least),
-        RowAnswerer(load_settings(options.config), options.fresh),
-    )
+    scale = Scale(dataset.question, options.at_least)
+    answerer = RowAnswerer(load_settings(options.config), options.fresh)
     study = Study(
         answerer, dataset, scale, options.margin, options.yardstick, options.yardstick_model
     )
@@ -197,9 +189,7 @@ def teach(
         describe = lessons.removed
     else:
         result, describe = connect(options.config).request("GET", LESSONS), lessons.listed
-    if options.as_json:
-        return print_json(result)
-    return print("\n".join(describe(result)))
+    show(result, options.as_json, "\n".join(describe(result)))
 
 
 def _teach(file: Path, options: Common, with_head: bool) -> dict[str, object]:

@@ -1,13 +1,12 @@
 """`hotseat generate`."""
 
-import json
 import sys
 from itertools import chain
 from pathlib import Path
 
 from scheduler.cli.common import AsJson, Config, Text, connect, given, print_json, standard_input
 from scheduler.core.tasks import Priority
-from scheduler.errors import invalid
+from scheduler.files import read_json
 
 
 def generate(
@@ -50,7 +49,8 @@ def generate(
         max_tokens=max_tokens,
         temperature=temperature,
         seed=seed,
-        response_format=schema and _response_format(schema),
+        response_format=schema
+        and {"type": "json_schema", "json_schema": {"schema": read_json(schema)}},
         hotseat=given(priority=priority, deadline_s=deadline),
     )
     client = connect(config)
@@ -66,11 +66,3 @@ def generate(
     if choice["finish_reason"] == "length":
         print("hotseat: the text ended at the limit on its length.", file=sys.stderr)
     return None
-
-
-def _response_format(path: Path) -> dict[str, object]:
-    try:
-        schema = json.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise invalid(f"Cannot read the schema {path}: {error}") from None
-    return {"type": "json_schema", "json_schema": {"schema": schema}}

@@ -2,7 +2,7 @@
 
 from urllib.parse import quote
 
-from scheduler.cli.common import AsJson, Config, Flag, connect, print_json
+from scheduler.cli.common import AsJson, Config, Flag, connect, print_json, show
 
 
 def status(*, watch: Flag = False, config: Config = None, as_json: AsJson = False) -> None:
@@ -20,9 +20,9 @@ def status(*, watch: Flag = False, config: Config = None, as_json: AsJson = Fals
     state = connect(config).status()
     if as_json:
         return print_json(state)
-    from scheduler.reports.status import print_status
+    from scheduler.reports.status import plain_console, status_view
 
-    return print_status(state)
+    return plain_console().print(status_view(state))
 
 
 def explain(job: str, /, *, config: Config = None, as_json: AsJson = False) -> None:
@@ -39,7 +39,4 @@ def explain(job: str, /, *, config: Config = None, as_json: AsJson = False) -> N
     trail = client.request("GET", f"/hotseat/jobs/{quote(job, safe='')}/history")
     waiting = next((row for row in client.status()["queue"] if row["job"] == job), None)
     lines = explanation(trail, waiting)
-    if as_json:
-        print_json(trail | {"waiting": waiting, "explanation": lines})
-    else:
-        print("\n".join(lines))
+    show(trail | {"waiting": waiting, "explanation": lines}, as_json, "\n".join(lines))

@@ -9,137 +9,108 @@ from scheduler.errors import HotseatError
 from scheduler.memory.sample import Sample
 
 
-@dataclass(frozen=True, slots=True)
-class Prepared:
+@dataclass(frozen=True)
+class TaskEvent:
+    task_id: int
+
+
+class Cancelled(TaskEvent):
+    """Nobody wants the task's result any more."""
+
+
+class Paused(TaskEvent):
+    """The model has set the task aside, as a Pause asked."""
+
+
+class Finished(TaskEvent):
+    """The model has stopped computing this task, whatever the outcome."""
+
+
+@dataclass(frozen=True)
+class Progressed(TaskEvent):
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class ModelEvent:
+    model: str
+
+
+@dataclass(frozen=True)
+class Prepared(ModelEvent):
     """A model is ready to be loaded. Sent before its first task, and again if its file changes."""
 
-    model: str
     facts: ModelFacts
     costs: Costs
 
 
-@dataclass(frozen=True, slots=True)
-class Profiled:
+@dataclass(frozen=True)
+class Profiled(ModelEvent):
     """Costs that were measured on purpose, in place of those learned so far."""
 
-    model: str
     costs: Costs
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
+class Wanted(ModelEvent):
+    """A caller did without this model because it was not resident, and is likely to ask again."""
+
+    priority: Priority
+
+
+@dataclass(frozen=True)
+class Dismissed(ModelEvent):
+    """A caller has no more use for this model. It stays if anyone else has, within that time."""
+
+    within_s: float
+
+
+@dataclass(frozen=True)
+class Loaded(ModelEvent):
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Unloaded(ModelEvent):
+    seconds: float
+
+
+@dataclass(frozen=True)
+class LoadedOutside(ModelEvent):
+    """Another program has loaded a model, which the latest sample shows."""
+
+    ours: bool  # it is now resident like any other. If not, it is foreign: we never unload it.
+
+
+@dataclass(frozen=True)
+class ModelFailure(ModelEvent):
+    error: HotseatError | None = None  # what the tasks that fail with it are told
+
+
+class LoadFailed(ModelFailure):
+    """The model's memory is back."""
+
+
+class UnloadFailed(ModelFailure):
+    """The model is still there, so nothing may load in its place."""
+
+
+class Lost(ModelFailure):
+    """A resident model went away by itself."""
+
+
+@dataclass(frozen=True)
 class Arrived:
     task: Task
 
 
-@dataclass(frozen=True, slots=True)
-class Wanted:
-    """A caller did without this model because it was cold, and is likely to ask again."""
-
-    model: str
-    priority: Priority
-
-
-@dataclass(frozen=True, slots=True)
-class Dismissed:
-    """A caller has no more use for this model. It stays if anyone else has, within that time."""
-
-    model: str
-    within_s: float
-
-
-@dataclass(frozen=True, slots=True)
-class Cancelled:
-    task_id: int
-
-
-@dataclass(frozen=True, slots=True)
-class Progressed:
-    task_id: int
-    usage: Usage
-
-
-@dataclass(frozen=True, slots=True)
-class Paused:
-    task_id: int
-
-
-@dataclass(frozen=True, slots=True)
-class Finished:
-    """The model has stopped computing this task, whatever the outcome."""
-
-    task_id: int
-
-
-@dataclass(frozen=True, slots=True)
-class Loaded:
-    model: str
-    seconds: float
-
-
-@dataclass(frozen=True, slots=True)
-class LoadFailed:
-    """The model's memory is back."""
-
-    model: str
-    error: HotseatError
-
-
-@dataclass(frozen=True, slots=True)
-class Unloaded:
-    model: str
-    seconds: float
-
-
-@dataclass(frozen=True, slots=True)
-class UnloadFailed:
-    """The model is still there, so nothing may load in its place."""
-
-    model: str
-    error: HotseatError
-
-
-@dataclass(frozen=True, slots=True)
-class LoadedOutside:
-    """Another program has loaded a model, which the latest sample shows."""
-
-    model: str
-    ours: bool  # it is now resident like any other. If not, it is foreign: we never unload it.
-
-
-@dataclass(frozen=True, slots=True)
-class Lost:
-    """A resident model went away by itself."""
-
-    model: str
-    error: HotseatError | None = None
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Sampled:
     sample: Sample | None  # None: the sensor failed
 
 
-@dataclass(frozen=True, slots=True)
 class Tick:
     """The time that the core asked to be woken at has come."""
 
 
-Event = (
-    Prepared
-    | Profiled
-    | Arrived
-    | Wanted
-    | Dismissed
-    | Cancelled
-    | Progressed
-    | Paused
-    | Finished
-    | Loaded
-    | LoadFailed
-    | Unloaded
-    | UnloadFailed
-    | LoadedOutside
-    | Lost
-    | Sampled
-    | Tick
-)
+Event = TaskEvent | ModelEvent | Arrived | Sampled | Tick

@@ -18,11 +18,7 @@ STALE_OPTIMISM = 0.5
 
 
 def why_too_late(
-    task: Task,
-    queue: Queue,
-    running: TaskState | None,
-    residency: Residency,
-    now_s: float,
+    task: Task, queue: Queue, running: TaskState | None, residency: Residency, now_s: float
 ) -> Why | None:
     """Counts only the work that is sure to come first."""
     if task.deadline_at_s == math.inf:

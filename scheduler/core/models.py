@@ -22,9 +22,9 @@ class ModelFacts:
     estimate_bytes: int
     idle_unload_s: float = math.inf
     stated_bytes: int | None = None  # the user's figure, which overrides estimate and peak
-    working_bytes: int = 0  # what it may hold for a while on top, such as paused work
     kind: ModelKind = ModelKind.GENERATES
     can_pause: bool = True
+    working_bytes: int = 0  # what it may hold for a while on top, such as paused work
     fills_a_cache: bool = False  # so its peak says more of its past than of its needs
     identity: str = ""  # changes whenever measured costs stop being true
     fingerprint: str = ""  # changes only with the weights themselves

@@ -76,15 +76,8 @@ class PressureGauge:
     def why(self) -> Why:
         if self.sample is None:
             return Why(Reason.NO_SENSOR)
-        per_s = self.sample.per_s
-        return Why(
-            Reason.CALM if self.is_calm else Reason.PRESSURE,
-            room_bytes=self.sample.room_bytes,
-            swap_out_bytes_per_s=per_s.swap_out_bytes,
-            compressed_bytes_per_s=per_s.compressed_bytes,
-            refault_bytes_per_s=per_s.refault_bytes,
-            stall_share=per_s.stall_s,
-        )
+        reason = Reason.CALM if self.is_calm else Reason.PRESSURE
+        return Why(reason, room_bytes=self.sample.room_bytes, **self.sample.rates())
 
     def _is_strained(self, sample: Sample) -> bool:
         per_s = sample.per_s

@@ -99,5 +99,8 @@ class Queue:
         lane.prompt_tokens -= entry.task.prompt_tokens
         return entry
 
+    def heads(self, model: str | None = None) -> list[TaskState]:
+        return [lane.head for lane in self.lanes(model)]
+
     def paused(self, model: str | None = None) -> list[TaskState]:
-        return [lane.head for lane in self.lanes(model) if lane.head.started]
+        return [head for head in self.heads(model) if head.started]

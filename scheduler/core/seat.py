@@ -30,7 +30,7 @@ class Seat:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.residency = Residency(policy)
-        self._admission = self.residency.admission
+        self.models, self._admission = self.residency.models, self.residency.admission
         self.queue = Queue()
         self.running: TaskState | None = None
         self.wake_at_s = math.inf  # send a Tick then
@@ -39,10 +39,6 @@ class Seat:
         self._linger = Linger()
         self.generator_displaced = False
         self._load_only_ids = count(-1, -1)
-
-    @property
-    def models(self) -> dict[str, Model]:
-        return self.residency.models
 
     def handle(self, event: events.Event, now_s: float) -> list[Action]:
         self.wake_at_s, self.lingering = math.inf, False
@@ -86,21 +82,22 @@ class Seat:
                     self._vacate(running, now_s)
                     running.paused_at_s = now_s
                     self.queue.add(running)
-            case events.Finished(task_id):
-                yield from self._finish(task_id, now_s)
+            case events.Finished(task_id) if running := self._running(task_id):
+                self._vacate(running, now_s)
+                name = running.task.model
+                self._linger.served(running, now_s, more_wait=bool(self.queue.lanes(name)))
+                yield from self.residency.served(self.models[name], running.usage, now_s)
             case events.Loaded(model, seconds):
                 self.residency.loaded(self.models[model], seconds, now_s)
-            case events.LoadFailed(model, error):
-                yield from self._fail_load(self.models[model], error, now_s)
+            case events.LoadFailed(name, error) if self.models[name].state is ModelState.LOADING:
+                yield from self._fail_load(self.models[name], error, now_s)
             case events.Unloaded(name, seconds):
                 self.models[name].costs = self.models[name].costs.after_unload(seconds)
                 self.residency.gone(self.models[name], now_s)
             case events.UnloadFailed(name, error):
                 self.models[name].stay.must_leave = None
                 self.models[name].enter(ModelState.RESIDENT, now_s)
-                heads = [
-                    lane.head for lane in self.queue.lanes() if lane.model == self._switching_to
-                ]
+                heads = self.queue.heads(self._switching_to) if self._switching_to else []
                 yield from self._fail(heads, Why(Reason.UNLOAD_FAILED), error)
                 self._switching_to = None
             case events.LoadedOutside():
@@ -146,27 +143,18 @@ class Seat:
         elif (entry := self.queue.remove(task_id)) and entry.started:
             yield Stop(entry.task, Why(Reason.CANCELLED))
 
-    def _finish(self, task_id: int, now_s: float) -> Iterator[Action]:
-        running = self._running(task_id)
-        if running is None:
-            return
-        self._vacate(running, now_s)
-        model = running.task.model
-        self._linger.served(running, now_s, more_wait=bool(self.queue.lanes(model)))
-        yield from self.residency.served(self.models[model], running.usage, now_s)
-
     def _vacate(self, running: TaskState, now_s: float) -> None:
         self.running = None
         self.queue.lane(running.task).served_s = now_s
 
-    def _fail_load(self, model: Model, error: HotseatError, now_s: float) -> Iterator[Action]:
-        if model.state is not ModelState.LOADING:
-            return
+    def _fail_load(
+        self, model: Model, error: HotseatError | None, now_s: float
+    ) -> Iterator[Action]:
         self.residency.gone(model, now_s)
         waiting = [entry for entry in self.queue if entry.task.model == model.name]
         waiting.sort(key=lambda entry: (entry.task.priority.rank, entry.arrived_s))
         # A worker may die by chance, so the next task gets a load of its own.
-        failed = waiting[:1] if error.fault is Fault.WORKER_DIED else waiting
+        failed = waiting[:1] if error and error.fault is Fault.WORKER_DIED else waiting
         yield from self._fail(failed, Why(Reason.LOAD_FAILED), error)
 
     def _fail(
@@ -202,7 +190,7 @@ class Seat:
             return
         why = Why(Reason.STALLED, stalled_s=now_s - since_s, limit_s=limit_s)
         if model.state is ModelState.LOADING:
-            yield from self._fail([lane.head for lane in self.queue.lanes(model.name)], why)
+            yield from self._fail(self.queue.heads(model.name), why)
         yield from self._fail_started(model.name, why)
         yield self.residency.unload(model, why, now_s)
 
@@ -272,9 +260,8 @@ class Seat:
             if turn and turn.why.reason is not Reason.RESIDENT:
                 return turn
             claim = turn.claim if turn else first  # the model is resident because of this task
-            return Turn(
-                claim, Why(Reason.FIRST_IN_LINE, waited_s=now_s - claim.lane.head.arrived_s)
-            )
+            waited_s = now_s - claim.lane.head.arrived_s
+            return Turn(claim, Why(Reason.FIRST_IN_LINE, waited_s=waited_s))
         return ordering.turn_around_pauses(claims, self.policy, now_s)
 
     def _claim(self, lane: Lane, now_s: float) -> Claim:
@@ -293,11 +280,12 @@ class Seat:
         )
 
     def _why_cannot_start(self, entry: TaskState, model: Model, now_s: float) -> Why | None:
-        if model.state is not ModelState.RESIDENT:
-            return self._admission.why_too_large(model, now_s) or self._admission.why_must_wait(
-                model, now_s
+        if model.state is ModelState.RESIDENT:
+            return (
+                None if entry.started else forecast.why_too_late_to_start(entry.task, model, now_s)
             )
-        return None if entry.started else forecast.why_too_late_to_start(entry.task, model, now_s)
+        too_large = self._admission.why_too_large(model, now_s)
+        return too_large or self._admission.why_must_wait(model, now_s)
 
     def _should_linger(self, turn: Turn, model: Model, now_s: float) -> bool:
         last = self._linger.last

@@ -54,9 +54,8 @@ class SeatView:
     def model(self, name: str) -> ModelView:
         model = self._seat.models[name]
         needed_bytes = model.needed_bytes(self._now_s())
-        return ModelView(
-            model.state, model.costs, needed_bytes, model.held_bytes, model.idle_until_s
-        )
+        held_bytes, idle_until_s = model.held_bytes, model.idle_until_s
+        return ModelView(model.state, model.costs, needed_bytes, held_bytes, idle_until_s)
 
     def residents(self) -> list[str]:
         return [model.name for model in self._residency.residents]

@@ -24,7 +24,7 @@ from scheduler.daemon.outside import OutsideChanges
 from scheduler.daemon.refusals import refusal
 from scheduler.daemon.storage.history import History
 from scheduler.engines.engine_set import EngineSet
-from scheduler.engines.work import Call, CallEvent, Done, LoadOnly, Outcome, Step
+from scheduler.engines.work import Call, CallEvent, Done, LoadOnly, Order, Outcome, Step
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sensor import SENSOR_ERRORS, Sensor
 
@@ -152,10 +152,10 @@ class Dispatcher:
                 self._start(self._open[task.job][task.id])
             case actions.Pause(task, why):
                 log.info("pausing job %s on %s: %s", task.job, task.model, why)
-                self._records[task.model].driver.pause(task.id)
+                self._records[task.model].driver.order(Order("pause", task.id))
             case actions.Stop(task, why):
                 log.info("stopping job %s on %s: %s", task.job, task.model, why)
-                self._records[task.model].driver.stop(task.id)
+                self._records[task.model].driver.order(Order("stop", task.id))
             case actions.Fail(task, why, error):
                 log.info("failing job %s on %s: %s", task.job, task.model, why)
                 self._end(task, error or refusal(task.model, why))
@@ -192,7 +192,7 @@ class Dispatcher:
         driver = self._records[task.model].driver
         starting.running_since_s = now_s()
         if starting.started:
-            driver.resume(task.id)
+            driver.order(Order("resume", task.id))
             return
         starting.started = True
         others = self._open[task.job].values()

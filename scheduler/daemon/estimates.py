@@ -21,7 +21,7 @@ class TokenEstimator:
         shared = max((shared_length(text, other) for other in earlier), default=0)
         return round((len(text) - shared) * depth_share / self._bytes_per_token) + 1
 
-    def learn(self, text: bytes, tokens: int, *, first_of_job: bool) -> None:
+    def learn(self, text: bytes, tokens: int, first_of_job: bool) -> None:
         if first_of_job:
             self._recent.append(text)
         if tokens and text:

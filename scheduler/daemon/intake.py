@@ -7,8 +7,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import count
-from typing import TypeVar
 
+from scheduler.aliases import T
 from scheduler.core.actions import Reason, Why
 from scheduler.core.tasks import Priority, Task, Usage
 from scheduler.daemon.catalog import ENGINE_RETRY_S, ModelRecord
@@ -16,9 +16,9 @@ from scheduler.daemon.clock import now_s
 from scheduler.daemon.dispatcher import Dispatcher
 from scheduler.daemon.jobs import Job, JobKind, JobOptions, OpenTask, new_job_id
 from scheduler.daemon.refusals import refusal, stopping
-from scheduler.daemon.sharing import KEPT_FOR_RETRY_S, SharedReading, SharedReads, share_key
+from scheduler.daemon.sharing import SharedReads, share_key
 from scheduler.daemon.storage.history import History
-from scheduler.engines.work import Embed, Generate, Outcome, Read, Reading, Step, Work
+from scheduler.engines.work import Embed, Generate, Outcome, Read, Step, Work
 from scheduler.errors import Fault, HotseatError
 from scheduler.retrying import retry
 from scheduler.settings import Settings
@@ -35,7 +35,6 @@ SHUTDOWN_GRACE_S = 5
 DRAIN_POLL_S = 0.05
 SIGNAL_AFTER_DRAIN_S = 15
 
-T = TypeVar("T")
 _task_ids = count(1)
 
 
@@ -44,19 +43,9 @@ def make_task(
 ) -> Task:
     """`text` is the work's flat prompt, and `after` that of the task before it in its batch."""
     depth_share = work.depth_share if isinstance(work, Read) else 1
-    prompt_tokens = model.estimator.new_tokens(text, depth_share, after)
-    decode_tokens = (
-        (work.max_tokens or model.driver.context) - 1 if isinstance(work, Generate) else 0
-    )
-    return Task(
-        next(_task_ids),
-        job.id,
-        model.name,
-        job.priority,
-        job.deadline_at_s,
-        prompt_tokens,
-        decode_tokens,
-    )
+    most_output = (work.max_tokens or model.driver.context) if isinstance(work, Generate) else 1
+    tokens = model.estimator.new_tokens(text, depth_share, after), most_output - 1
+    return Task(next(_task_ids), job.id, model.name, job.priority, job.deadline_at_s, *tokens)
 
 
 class Intake:
@@ -66,7 +55,7 @@ class Intake:
         self._settings, self._dispatcher, self._history = settings, dispatcher, history
         self.jobs: set[Job] = set()
         self.on_job: Callable[[Job], None] = lambda job: None  # before it queues any work
-        self._shared = SharedReads()
+        self._shared = SharedReads(dispatcher)
         self._queued_questions = self._queued_bytes = 0
         self._drains = 0  # restarts that are waiting for the open jobs
         self._closed = False
@@ -105,17 +94,12 @@ class Intake:
             if timer:
                 timer.cancel()
             self.drop_tasks(job)
-            if fault:
-                loop.call_later(KEPT_FOR_RETRY_S, self._shared.forget, job.id)
-            else:
-                self._shared.forget(job.id)
-            times = job.times()
-            self._history.event(
-                "ended", job.id, "", fault or "done", priority=job.priority, **times
-            )
+            self._shared.job_ended(job.id, may_be_retried=fault is not None)
+            times, ending = job.times(), fault or "done"
+            self._history.event("ended", job.id, "", ending, priority=job.priority, **times)
             log.info(
                 "job %s %s in %.3f s: queued_s=%.3f load_s=%.3f run_s=%.3f evaluated=%d reused=%d",
-                *(job.id, fault or "done", now_s() - job.arrived_s, *times.values()),
+                *(job.id, ending, now_s() - job.arrived_s, *times.values()),
                 *(job.usage.evaluated_tokens, job.usage.reused_tokens),
             )
 
@@ -128,21 +112,16 @@ class Intake:
     ) -> list[asyncio.Future[Outcome]]:
         """Queues work for a model that has been prepared: all of it, or none."""
         self._check_open()
-        assert model.facts
         tasks, previous = [], None
         for work in works:
             model.driver.check(work)
             _check_length(model, work, text := work.prompt.flat())
-            key = share_key(model.name, model.facts, work, text) if isinstance(work, Read) else None
-            on_end = partial(self._task_ended, model, key, previous is None)
             task = make_task(job, model, work, text, previous)
-            tasks.append((OpenTask(task, job, work, on_step, on_end), key))
+            on_end = partial(self._task_ended, model, previous is None)
+            tasks.append(OpenTask(task, job, work, on_end, on_step, share_key(model, work, text)))
             previous = text
-        for one, key in tasks:
-            if key and (shared := self._shared.find_or_wait(key, one)):
-                one.end(_reuse(shared, one))
-        self._dispatcher.submit([one for one, _ in tasks if not one.result.done()])
-        return [one.result for one, _ in tasks]
+        self._dispatcher.submit([one for one in tasks if not self._shared.try_to_answer(one)])
+        return [one.result for one in tasks]
 
     def drop_tasks(self, job: Job, reason: Reason = Reason.CANCELLED) -> None:
         for one in self._dispatcher.open_tasks(job):
@@ -227,31 +206,11 @@ class Intake:
             )
 
     def _task_ended(
-        self,
-        model: ModelRecord,
-        key: bytes | None,
-        is_first: bool,
-        ended: OpenTask,
-        outcome: object,
+        self, model: ModelRecord, is_first: bool, ended: OpenTask, outcome: object
     ) -> None:
-        if key:
-            self._shared.stop_waiting(key, ended)
-        if isinstance(outcome, HotseatError):
-            return
-        tokens = ended.usage.prompt_tokens
-        model.estimator.learn(ended.work.prompt.flat(), tokens, first_of_job=is_first)
-        if key and isinstance(outcome, Reading):
-            shared = SharedReading(outcome, tokens)
-            for twin in self._shared.publish(key, ended.job.id, shared):
-                self._dispatcher.end_early(twin, _reuse(shared, twin))
-
-
-def _reuse(shared: SharedReading, task: OpenTask) -> Reading:
-    """The task computes nothing more, so there is nothing to learn from its end."""
-    task.on_end = None
-    if not task.started:
-        task.job.usage += Usage(reused_tokens=shared.prompt_tokens)
-    return shared.reading
+        if not isinstance(outcome, HotseatError):
+            model.estimator.learn(ended.work.prompt.flat(), ended.usage.prompt_tokens, is_first)
+        self._shared.task_ended(ended, outcome)
 
 
 def _check_length(model: ModelRecord, work: Work, text: bytes) -> None:

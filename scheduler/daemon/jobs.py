@@ -61,8 +61,9 @@ class OpenTask:
     task: Task
     job: Job
     work: Work
-    on_step: Callable[[Step], None] | None = None
-    on_end: "Callable[[OpenTask, Outcome | HotseatError], None] | None" = None
+    on_end: "Callable[[OpenTask, Outcome | HotseatError], None] | None"
+    on_step: Callable[[Step], None] | None
+    share_key: bytes
     result: asyncio.Future[Outcome] = field(default_factory=asyncio.Future)
     arrived_s: float = field(default_factory=now_s)
     started: bool = False

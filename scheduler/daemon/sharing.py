@@ -1,54 +1,68 @@
 """Computes identical reads once, so that a retry uses what an earlier try has done."""
 
+import asyncio
 from collections import defaultdict
-from dataclasses import dataclass
 
 import xxhash
 
-from scheduler.core.models import ModelFacts
+from scheduler.core.tasks import Usage
+from scheduler.daemon.catalog import ModelRecord
+from scheduler.daemon.dispatcher import Dispatcher
 from scheduler.daemon.jobs import OpenTask
-from scheduler.engines.work import Read, Reading
+from scheduler.engines.work import Read, Reading, Work
 
 KEPT_FOR_RETRY_S = 60
 
 
-@dataclass(frozen=True, slots=True)
-class SharedReading:
-    reading: Reading
-    prompt_tokens: int
-
-
-def share_key(model: str, facts: ModelFacts, read: Read, text: bytes) -> bytes:
-    lengths, prompt = [len(part) for part in read.prompt.texts()], read.prompt
-    how = (read.labels, hash(read.head), read.shows_hidden, prompt.templated, len(prompt.messages))
-    shape = repr((facts.identity, model, how, lengths))
+def share_key(model: ModelRecord, work: Work, text: bytes) -> bytes:
+    """Empty for work that is never shared."""
+    if not (isinstance(work, Read) and model.facts):
+        return b""
+    lengths, prompt = [len(part) for part in work.prompt.texts()], work.prompt
+    how = (work.labels, hash(work.head), work.shows_hidden, prompt.templated, len(prompt.messages))
+    shape = repr((model.facts.identity, model.name, how, lengths))
     return xxhash.xxh3_128_digest(shape.encode() + text)
 
 
 class SharedReads:
     """Keeps a reading while its job lasts, and a while longer if its caller never got it."""
 
-    def __init__(self) -> None:
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self._dispatcher = dispatcher
         self._waiting: defaultdict[bytes, set[OpenTask]] = defaultdict(set)
-        self._readings: dict[bytes, SharedReading] = {}
+        self._readings: dict[bytes, tuple[Reading, int]] = {}  # with the prompt's tokens
         self._keys_of_job: defaultdict[str, list[bytes]] = defaultdict(list)
 
-    def find_or_wait(self, key: bytes, task: OpenTask) -> SharedReading | None:
-        if key not in self._readings:
-            self._waiting[key].add(task)
-        return self._readings.get(key)
+    def try_to_answer(self, new: OpenTask) -> bool:
+        """If its reading is not known yet, the task gets it from whichever twin ends first."""
+        if new.share_key in self._readings:
+            new.end(self._reuse(new))
+        elif new.share_key:
+            self._waiting[new.share_key].add(new)
+        return new.result.done()
 
-    def stop_waiting(self, key: bytes, task: OpenTask) -> None:
-        self._waiting[key].discard(task)
-        if not self._waiting[key]:
-            del self._waiting[key]
+    def task_ended(self, ended: OpenTask, outcome: object) -> None:
+        key = ended.share_key
+        twins = self._waiting.pop(key, set())
+        twins.discard(ended)
+        if isinstance(outcome, Reading):
+            self._readings[key] = outcome, ended.usage.prompt_tokens
+            self._keys_of_job[ended.job.id].append(key)
+            for twin in twins:
+                self._dispatcher.end_early(twin, self._reuse(twin))
+        elif twins:
+            self._waiting[key] = twins
 
-    def publish(self, key: bytes, job: str, shared: SharedReading) -> set[OpenTask]:
-        """Returns the tasks that were waiting for the same reading."""
-        self._readings[key] = shared
-        self._keys_of_job[job].append(key)
-        return self._waiting.pop(key, set())
-
-    def forget(self, job: str) -> None:
+    def job_ended(self, job: str, may_be_retried: bool) -> None:
+        if may_be_retried:
+            asyncio.get_running_loop().call_later(KEPT_FOR_RETRY_S, self.job_ended, job, False)
+            return
         for key in self._keys_of_job.pop(job, ()):
             self._readings.pop(key, None)
+
+    def _reuse(self, task: OpenTask) -> Reading:
+        reading, prompt_tokens = self._readings[task.share_key]
+        task.on_end = None  # it computes no more, so there is nothing to learn from its end
+        if not task.started:
+            task.job.usage += Usage(reused_tokens=prompt_tokens)
+        return reading

@@ -53,6 +53,8 @@ def _target(source: str) -> Path:
 
 def _fetch(url: str, target: Path, on_progress: Callable[[Downloading], None]) -> None:
     class Progress(tqdm):  # type: ignore[type-arg]
+        """Reports progress in place of drawing it."""
+
         def __init__(self, **options: Any) -> None:
             total, initial = options.get("total"), options.get("initial", 0)
             super().__init__(total=total, initial=initial, file=io.StringIO())

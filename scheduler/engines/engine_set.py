@@ -31,6 +31,7 @@ class EngineSet:
     def start(self) -> None:
         for engine in self._engines:
             engine.start()
+        self.keep_spare(True)
 
     async def discover(self, name: str) -> Driver | None:
         for engine in self._engines:

@@ -10,7 +10,7 @@ from scheduler.aliases import Json
 from scheduler.core.models import ModelFacts, ModelKind
 from scheduler.engines.settings import ModelSettings
 from scheduler.engines.table import ENGINES, EngineSettings
-from scheduler.engines.work import Call, CallEvent, Work
+from scheduler.engines.work import Call, CallEvent, Order, Work
 from scheduler.errors import HotseatError
 from scheduler.memory.sample import Footprint
 from scheduler.memory.sensor import Sensor
@@ -26,7 +26,7 @@ class Driver(ABC):
 
     def __init__(self, name: str, settings: ModelSettings) -> None:
         self.name, self.settings = name, settings
-        self.traits = ENGINES[settings.engine].traits
+        self.traits = ENGINES[settings.engine]
         self.context = settings.context
         self.file: Path | None = None  # the weights, where hotseat's own process maps them
 
@@ -55,12 +55,8 @@ class Driver(ABC):
         """Ends with Done or an error, and only when the model has stopped computing."""
 
     @abstractmethod
-    def stop(self, call_id: int) -> None: ...
-
-    def pause(self, call_id: int) -> None:
-        raise NotImplementedError("an engine with the trait `can_pause` provides this")
-
-    resume = pause
+    def order(self, order: Order) -> None:
+        """Takes effect at the end of the call's current step."""
 
     @abstractmethod
     def status(self) -> Json:
@@ -74,15 +70,9 @@ class Driver(ABC):
         """A request's wish, which counts only where the settings do not list the model."""
 
     def _facts(self, estimate_bytes: int, kind: ModelKind, **more: Any) -> ModelFacts:
-        settings, can_pause = self.settings, self.traits.can_pause and kind is ModelKind.GENERATES
-        return ModelFacts(
-            estimate_bytes,
-            settings.idle_unload,
-            settings.footprint,
-            kind=kind,
-            can_pause=can_pause,
-            **more,
-        )
+        idle_unload_s, stated_bytes = self.settings.idle_unload, self.settings.footprint
+        can_pause = self.traits.can_pause and kind is ModelKind.GENERATES
+        return ModelFacts(estimate_bytes, idle_unload_s, stated_bytes, kind, can_pause, **more)
 
 
 @dataclass

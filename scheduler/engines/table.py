@@ -11,11 +11,15 @@ from scheduler.engines.llamacpp.settings import LlamaCppModelSettings
 from scheduler.engines.ollama.settings import OllamaModelSettings, OllamaSettings
 from scheduler.engines.prefixes.snapshots import SnapshotFolder
 from scheduler.engines.settings import ModelSettings, SnapshotSettings
-from scheduler.validation import SettingsTable, lower_case
+from scheduler.validation import SettingsTable
 
 
 @dataclass(frozen=True, slots=True)
-class Traits:
+class EngineRow:
+    """An engine's classes, and then its traits: what it can do."""
+
+    engine: str  # its `Engine` class, which is imported only if the settings use it
+    settings: type[ModelSettings]
     most_labels: int  # that one read can tell apart
     prompts_kept: int  # how many recent prompts a new one can share its start with
     can_pause: bool = False
@@ -23,24 +27,22 @@ class Traits:
     is_shared: bool = False  # with other programs, so it lists, loads and evicts models by itself
 
 
-@dataclass(frozen=True, slots=True)
-class EngineRow:
-    engine: str  # its `Engine` class, which is imported only if the settings use it
-    settings: type[ModelSettings]
-    traits: Traits
-
-
 ENGINES = {
     "llama.cpp": EngineRow(
         "scheduler.engines.llamacpp.engine:LlamaCpp",
         LlamaCppModelSettings,
-        Traits(most_labels=255, prompts_kept=16, can_pause=True, shows_hidden=True),
+        most_labels=255,
+        prompts_kept=16,
+        can_pause=True,
+        shows_hidden=True,
     ),
     "ollama": EngineRow(
         "scheduler.engines.ollama.engine:Ollama",
         OllamaModelSettings,
         # Blanks and quotes take some of its 20 likeliest tokens. 16 groups of 16 hold 255 options.
-        Traits(most_labels=16, prompts_kept=1, is_shared=True),
+        most_labels=16,
+        prompts_kept=1,
+        is_shared=True,
     ),
 }
 
@@ -48,7 +50,7 @@ ENGINES = {
 def _in_its_engines_type(table: Any) -> Any:
     if not isinstance(table, dict):
         return table
-    engine = str(lower_case(table.get("engine", ModelSettings().engine)))
+    engine = str(table.get("engine", ModelSettings().engine)).strip().lower()
     if engine not in ENGINES:
         raise ValueError(f"unknown engine {engine!r}; there are {', '.join(ENGINES)}")
     own = ENGINES[engine].settings
@@ -74,9 +76,8 @@ class EngineSettings(SettingsTable):
 
     def engines_in_use(self) -> set[str]:
         """An `[ollama]` table alone is enough to serve all of Ollama's models."""
-        return {model.engine for model in self.models.values()} | (
-            {"ollama"} if self.ollama else set()
-        )
+        of_models = {model.engine for model in self.models.values()}
+        return of_models | {"ollama"} if self.ollama else of_models
 
     @property
     def engine_wait_s(self) -> float:

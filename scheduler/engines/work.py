@@ -34,6 +34,11 @@ class Prompt:
     bos: bool = True  # False: no token is put in front, even if the model usually has one
     think: bool = False
 
+    @staticmethod
+    def of(*texts: str, frame: bool = False, **options: bool) -> "Prompt":
+        """A user's message for each text."""
+        return Prompt(tuple(Message("user", (Segment(text, frame),)) for text in texts), **options)
+
     def texts(self) -> Iterator[str]:
         return (segment.text for message in self.messages for segment in message.segments)
 
@@ -161,6 +166,14 @@ class Call:
     job: str
     work: Work
     more_follow: bool = False  # its job has further reads waiting for this model
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    """For a call that has begun. Only an engine with the trait `can_pause` gets the first two."""
+
+    what: Literal["pause", "resume", "stop"]
+    call_id: int
 
 
 @dataclass(frozen=True, slots=True)

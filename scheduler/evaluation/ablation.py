@@ -10,19 +10,22 @@ from scipy.special import softmax
 
 from scheduler.aliases import Json
 from scheduler.errors import invalid
-from scheduler.evaluation.dataset import as_question, read_json
+from scheduler.evaluation.dataset import as_question
 from scheduler.evaluation.intervals import gains, qualities
 from scheduler.evaluation.metrics import Array, Rows, Scale
 from scheduler.evaluation.passes import Pass
 from scheduler.evaluation.study import READ, Study
+from scheduler.files import read_json
 from scheduler.judging.lessons import LEAST_PROBABILITY
 from scheduler.judging.questions import ChoiceQuestion, Question
-from scheduler.validation import SettingsTable
+from scheduler.validation import SettingsTable, problems
 
 MOST_VARIANTS = 50
 
 
 class Variant(SettingsTable):
+    """One entry of the user's file: a change to one condition."""
+
     name: str | None = None
     wording: str | Json | None = None
     layout: str | None = None
@@ -54,10 +57,7 @@ def read_steps(path: Path, question: Question, layouts: list[str]) -> list[Ablat
     try:
         variants = TypeAdapter(list[Variant]).validate_python(read_json(path))
     except ValidationError as error:
-        place, told = (
-            error.errors()[0]["loc"],
-            error.errors()[0]["msg"].removeprefix("Value error, "),
-        )
+        place, told = error.errors()[0]["loc"], problems(error, skip=1)[0]
         which = f"variant {int(place[0]) + 1}: " if place else ""
         raise invalid(f"Cannot use {path}: {which}{told}.") from None
     if not 0 < len(variants) <= MOST_VARIANTS:

@@ -1,7 +1,6 @@
 """The ways in which the daemon can answer a row, each as background work."""
 
 import re
-import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from scheduler.evaluation.passes import AnswerSource, Pass, run_pass
 from scheduler.evaluation.store import AnswerStore
 from scheduler.judging.questions import Question, YesNoQuestion
 from scheduler.judging.templates import JudgedState, as_text
+from scheduler.launch import status_once_prepared
 from scheduler.retrying import NOT_THE_JOBS_FAULT, WORTH_ANOTHER_TRY
 from scheduler.settings import Settings
 
@@ -46,12 +46,11 @@ _with_retries = stamina.retry(on=_may_pass, attempts=3, timeout=None, wait_initi
 
 
 class RowAnswerer:
+    """Has the daemon answer rows, by a read or in writing, and keeps the answers."""
+
     def __init__(self, settings: Settings, fresh: bool) -> None:
         self.client, self.settings, self._fresh = Client(settings.socket), settings, fresh
-        status = self.client.status()
-        while any(model["state"] == "preparing" for model in status["models"].values()):
-            time.sleep(0.2)
-            status = self.client.status()
+        status = status_once_prepared(self.client)
         if not (generator := status["generator"] or status["judge"]):
             raise invalid("The settings name no `generator`.")
         self.generator: str = generator

@@ -70,10 +70,8 @@ def _lesson(study: Study, named: str | None) -> tuple[str | None, bool]:
         return None, False
     name = named or max(own, key=lambda one: one["taught_at_s"])["name"]
     taught = study.answerer.client.request("GET", f"/hotseat/lessons/{quote(name, safe='')}")
-    if any(
-        one["name"] == taught["name"] and study.answerer.generator in one["stale_for"]
-        for one in known
-    ):
+    [listed] = [one for one in known if one["name"] == taught["name"]]
+    if study.answerer.generator in listed["stale_for"]:
         study.notes.append(f"The lesson {name} is stale, so it was not used.")
         return None, False
     if seen := len(set(taught["rows"]) & {one.digest() for one in study.dataset.examples}):
@@ -122,20 +120,13 @@ def _compare(
     costs = _costs(study)
     systems: dict[str, Json] = {}
     for name, found in answers.items():
-        seconds = float(passes[name].of("seconds", rows).mean())
-        systems[name] = metrics.summary(
-            scale, found, targets, 0.5 if threshold is None else threshold
-        ) | {
-            "seconds": seconds,
-            "against_read": {"quality": asdict(better[name]), **losses[name]}
-            if name in others
-            else None,
-            "thresholds": []
-            if scale.is_choice
-            else [
-                metrics.at_threshold(scale, found, truth, one)
-                for one in ([0.5] if name == WRITTEN else thresholds)
-            ],
+        tried = [] if scale.is_choice else [0.5] if name == WRITTEN else thresholds
+        gain = {"quality": asdict(better[name]), **losses[name]} if name in others else None
+        systems[name] = {
+            **metrics.summary(scale, found, targets, 0.5 if threshold is None else threshold),
+            "seconds": float(passes[name].of("seconds", rows).mean()),
+            "against_read": gain,
+            "thresholds": [metrics.at_threshold(scale, found, truth, one) for one in tried],
         }
     if AUTO in systems:
         share = float(passes[AUTO].of("by_judge", rows).mean())
@@ -205,15 +196,8 @@ def _costs(study: Study) -> Json:
     for role, name in (("generator", answerer.generator), ("judge", answerer.judge)):
         if name:
             own = status["models"][name]
-            load_s, unload_s = (
-                (own["costs"] or {}).get(key) or 0 for key in ("load_s", "unload_s")
-            )
-            models[role] = {
-                "model": name,
-                "footprint_bytes": own["needed_bytes"],
-                "load_s": load_s,
-                "unload_s": unload_s,
-            }
+            times = {key: (own["costs"] or {}).get(key) or 0 for key in ("load_s", "unload_s")}
+            models[role] = {"model": name, "footprint_bytes": own["needed_bytes"], **times}
     round_trip_s = sum(one["load_s"] + one["unload_s"] for one in models.values())
     return {"models": models, "round_trip_s": round_trip_s, "fit_together": status["fit_together"]}
 

@@ -12,8 +12,10 @@ from pydantic import TypeAdapter, ValidationError
 from scheduler.daemon.judgments.request import AnyQuestion
 from scheduler.errors import invalid
 from scheduler.evaluation.labels import Labels
+from scheduler.files import read_json
 from scheduler.judging.questions import Content, Question, ScoreQuestion, YesNoQuestion
 from scheduler.rows import Row, column_key, read_rows
+from scheduler.validation import problems
 
 MOST_ROWS = 100_000
 QUESTION: TypeAdapter[Question] = TypeAdapter(AnyQuestion)
@@ -34,6 +36,8 @@ class Columns:
 
 @dataclass(frozen=True)
 class Example:
+    """One row, without its label."""
+
     line: int
     id: Any
     state: Content
@@ -50,6 +54,8 @@ class Example:
 
 @dataclass
 class Dataset:
+    """The rows of a file, with their question and labels."""
+
     question: Question
     examples: list[Example]
     targets: list[list[float]] = field(default_factory=list)  # empty if there are no labels
@@ -59,13 +65,6 @@ class Dataset:
         return any(example.instructions for example in self.examples)
 
 
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
-        raise invalid(f"Cannot read {path}: {error}.") from None
-
-
 def as_question(given: Any) -> Question:
     """From the text of a yes/no question, or a question object."""
     try:
@@ -73,9 +72,7 @@ def as_question(given: Any) -> Question:
             {"type": "noul", "instructions": given} if isinstance(given, str) else given
         )
     except ValidationError as error:
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"][1:])) or "type"
-        raise invalid(f"The question is not valid: {place}: {problem['msg']}.") from None
+        raise invalid(f"The question is not valid: {problems(error, skip=1)[0]}.") from None
     if len(question.options()) < 2:
         raise invalid("The question needs two options or levels at least.")
     return question

@@ -63,10 +63,8 @@ def fit_head(states: Array, targets: Array) -> tuple[Array, Array]:
         model = LogisticRegression(C=HEAD_INVERSE_PENALTY, max_iter=300).fit(
             scaler.transform(states)[rows], options, sample_weight=targets[rows, options]
         )
-    offsets[seen], fitted = (
-        0,
-        seen[-len(model.coef_) :],
-    )  # of two options, only the second has a row
+    offsets[seen] = 0
+    fitted = seen[-len(model.coef_) :]  # of two options, only the second has a row
     weights[fitted] = model.coef_ / scaler.scale_
     offsets[fitted] = model.intercept_ - weights[fitted] @ scaler.mean_
     return weights, offsets

@@ -128,10 +128,8 @@ def _chat_request(state: object, question: Json) -> Json:
 
 def _stated(content: str, question: Json) -> Json:
     """What is not on the answer is spread evenly. An answer is never less likely than the rest."""
-    stated, names = (
-        json.loads(re.findall(r"\{.*\}", content, re.DOTALL)[0]),
-        list(_options(question)),
-    )
+    stated = json.loads(re.findall(r"\{.*\}", content, re.DOTALL)[0])
+    names = list(_options(question))
     answer, confidence = stated["answer"], float(stated["confidence"])
     chosen = names.index(answer if isinstance(answer, str) else json.dumps(answer))
     if not 0 <= confidence <= 1:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from scheduler.aliases import Json
-from scheduler.judging.questions import ChoiceQuestion, Question, YesNoQuestion
+from scheduler.judging.questions import ChoiceQuestion, Question, ScoreQuestion, YesNoQuestion
 from scheduler.judging.templates import as_text
 from scheduler.rows import column_key
 
@@ -17,6 +17,8 @@ SUM_TOLERANCE = 0.03  # for probabilities that were rounded
 
 
 class Labels:
+    """Reads the labels of one question."""
+
     def __init__(self, question: Question, yes: Sequence[str] = (), no: Sequence[str] = ()) -> None:
         """`yes` and `no` are the file's own words for the outcomes of a yes/no question."""
         self._question, options = question, question.options()
@@ -25,9 +27,7 @@ class Labels:
             words = [(word, 0) for word in (*YES, *yes)] + [(word, 1) for word in (*NO, *no)]
         else:
             words = [(name, index) for index, (name, _) in enumerate(options)]
-        if not isinstance(
-            question, YesNoQuestion | ChoiceQuestion
-        ):  # a level's own text goes before its number
+        if isinstance(question, ScoreQuestion):  # a level's own text goes before its number
             words += [(as_text(text), index) for index, (_, text) in enumerate(options)]
         self._exact = dict(words)
         self._loose = {column_key(word): index for word, index in words}

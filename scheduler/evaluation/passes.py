@@ -26,6 +26,8 @@ THE_ROWS_FAULT = (
 
 @dataclass(frozen=True)
 class AnswerSource:
+    """One way of getting a row answered."""
+
     title: str
     identity: Any  # all that an answer depends on, apart from its request
     ask: Callable[[Json], Json]  # gives `probabilities`, and whatever else is worth keeping
@@ -35,6 +37,8 @@ class AnswerSource:
 
 @dataclass(frozen=True)
 class Pass:
+    """The answers that one source gave, a row at a time."""
+
     keys: list[str]
     answers: list[Json]  # one that failed has only `error`
 

@@ -7,8 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from scheduler.aliases import T
 from scheduler.daemon.storage.database import Database
 from scheduler.errors import Fault, HotseatError
 
@@ -18,7 +19,6 @@ PRAGMAS = (
     "PRAGMA auto_vacuum=FULL; PRAGMA journal_mode=TRUNCATE; PRAGMA synchronous=NORMAL; "
     "PRAGMA secure_delete=ON; PRAGMA busy_timeout=30000;"
 )
-T = TypeVar("T")
 
 
 def key_of(*facts: Any) -> str:
@@ -26,7 +26,7 @@ def key_of(*facts: Any) -> str:
 
 
 class AnswerStore:
-    """Threads may share it."""
+    """Keeps answers between runs. Threads may share it."""
 
     def __init__(self, state_dir: Path) -> None:
         self._path, self._lock = state_dir / FILE_NAME, threading.Lock()

@@ -17,6 +17,8 @@ MOST_NAMED_LINES = 5
 
 @dataclass
 class Study:
+    """Runs passes over a dataset, and keeps track of the rows that all of them answered."""
+
     answerer: RowAnswerer
     dataset: Dataset
     scale: Scale

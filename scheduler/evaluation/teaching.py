@@ -33,7 +33,7 @@ def teach(study: Study, name: str, threshold: float | None, with_head: bool) -> 
     if dataset.targets:
         groups = np.unique([one.group for one in dataset.examples], return_inverse=True)[1]
         _check_enough(study, np.array(dataset.targets), groups)
-    traits = ENGINES[answerer.models[answerer.generator]["engine"]].traits
+    traits = ENGINES[answerer.models[answerer.generator]["engine"]]
     hidden = {"hidden": True} if with_head and traits.shows_hidden else {}
     read = study.read(answerer.generator, READ, **hidden)
     study.count(READ, read, is_needed=True)

@@ -20,7 +20,6 @@ def ask(
     question: Question,
     format: Format,
     most_labels: int,
-    *,
     head: Head | None = None,
     shows_hidden: bool = False,
 ) -> QuestionReads:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from scheduler.aliases import Json
 from scheduler.engines.work import Label, Message, Prompt, Read
 from scheduler.judging import templates
 from scheduler.judging.questions import ChoiceQuestion, Option, Question, YesNoQuestion
 from scheduler.judging.templates import JudgedState
-from scheduler.validation import Strict
+from scheduler.validation import Strict, from_text
 
 
 def spellings(*words: str) -> Label:
@@ -28,7 +28,7 @@ def _distinct(labels: tuple[Label, ...]) -> tuple[Label, ...]:
     return labels
 
 
-Spellings = Annotated[Label, BeforeValidator(lambda one: (one,) if isinstance(one, str) else one)]
+Spellings = Annotated[Label, from_text(lambda word: (word,))]
 Labels = Annotated[tuple[Spellings, ...], Field(min_length=2), AfterValidator(_distinct)]
 Template = Annotated[str, AfterValidator(templates.checked)]
 Temperature = Annotated[float, Field(ge=0.01, le=100)]

@@ -11,6 +11,8 @@ RUSAGE_INFO_V4 = 4
 
 
 class DarwinKernel:
+    """Calls libSystem."""
+
     def __init__(self) -> None:
         self._libc = ctypes.CDLL("/usr/lib/libSystem.B.dylib", use_errno=True)
         self._libc.mach_host_self.restype = ctypes.c_uint

@@ -26,6 +26,8 @@ V2 = CgroupFiles(("memory.max", "memory.high"), "memory.current", ("inactive_fil
 
 
 class LinuxReader:
+    """Reads memory, paging and footprints on Linux."""
+
     def __init__(self, root: Path = Path("/"), page_bytes: int = mmap.PAGESIZE) -> None:
         self._proc = root / "proc"
         self._page_bytes = page_bytes

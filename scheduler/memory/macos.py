@@ -47,6 +47,8 @@ class VmStatistics(NamedTuple):
 
 
 class Kernel(Protocol):
+    """The system calls that a Mac's reader needs."""
+
     def sysctl(self, name: str) -> bytes: ...
     def vm_statistics(self) -> bytes: ...
     def page_bytes(self) -> int: ...
@@ -54,6 +56,8 @@ class Kernel(Protocol):
 
 
 class MacReader:
+    """Reads memory, paging and footprints on macOS."""
+
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._page_bytes = kernel.page_bytes()

@@ -51,6 +51,8 @@ class Paging:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """Memory at one moment, with the models that are in it."""
+
     levels: Levels
     per_s: Paging = Paging()
     footprints: Mapping[str, Footprint] = field(default_factory=dict)
@@ -67,6 +69,15 @@ class Sample:
         models = (*self.footprints.values(), *self.foreign.values())
         weights_bytes = sum(footprint.mapped_bytes for footprint in models)
         return self.levels.free_bytes + max(0, self.levels.cache_bytes - weights_bytes)
+
+    def rates(self) -> dict[str, float]:
+        """Those that show pressure, by the names that status and the history give them."""
+        return {
+            "swap_out_bytes_per_s": self.per_s.swap_out_bytes,
+            "compressed_bytes_per_s": self.per_s.compressed_bytes,
+            "refault_bytes_per_s": self.per_s.refault_bytes,
+            "stall_share": self.per_s.stall_s,
+        }
 
     def without(self, model: str) -> "Sample":
         """As it will read once that model has gone."""

@@ -18,6 +18,8 @@ SHORTEST_RATE_WINDOW_S = 0.25
 
 
 class MemoryReader(Protocol):
+    """What each operating system has to provide."""
+
     def read(self) -> tuple[Levels, Paging]: ...
     def footprint(self, pid: int, weights_bytes: int) -> Footprint: ...
 
@@ -27,6 +29,8 @@ def system_reader() -> MemoryReader:
 
 
 class Sensor:
+    """Takes samples, and measures a process's footprint."""
+
     def __init__(self, make_reader: Callable[[], MemoryReader] = system_reader) -> None:
         self._make_reader = make_reader
         self._earlier: tuple[float, Paging] | None = None

@@ -30,10 +30,6 @@ def plain_table(*headers: str, right: range) -> Table:
     return table
 
 
-def print_status(status: Json) -> None:
-    plain_console().print(status_view(status))
-
-
 @group()
 def status_view(status: Json) -> Iterator[RenderableType]:
     yield f"{activity(status)}. Loads since the start: {status['loads']}."

@@ -12,20 +12,13 @@ import psutil
 from scheduler import places
 from scheduler.aliases import Json
 from scheduler.client import Client
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import Fault, HotseatError, cannot_start
 from scheduler.files import write_atomically
-from scheduler.launch import HOTSEAT, answers
+from scheduler.launch import HOTSEAT, answers, comes_true
 from scheduler.service import environment
 from scheduler.service.environment import CONFIG
 from scheduler.service.launchd import Launchd
-from scheduler.service.manager import (
-    STAMP,
-    START_WITHIN_S,
-    Definition,
-    Manager,
-    comes_true,
-    failure,
-)
+from scheduler.service.manager import STAMP, START_WITHIN_S, Definition, Manager
 from scheduler.service.systemd import Systemd
 
 SHOWN_LOG_LINES = 10
@@ -57,7 +50,9 @@ class Service:
     def install(self) -> None:
         manager, text, config = self._manager, self.text(), places.read_config(self._config)[0]
         if not config.exists():
-            raise failure(f"There are no settings in {config}. Write them with `hotseat init`.")
+            raise cannot_start(
+                f"There are no settings in {config}. Write them with `hotseat init`."
+            )
         before = self._installed_text()
         environment.adopt(manager.variables(text))
         manager.check()
@@ -68,7 +63,7 @@ class Service:
         try:
             write_atomically(manager.file, text)  # launchd refuses a file that others can write
         except OSError as error:
-            raise failure(f"Cannot write {manager.file}: {error}.") from None
+            raise cannot_start(f"Cannot write {manager.file}: {error}.") from None
         manager.register()
         self._start()
 
@@ -126,9 +121,9 @@ class Service:
         except FileNotFoundError:
             return None
         except OSError as error:
-            raise failure(f"Cannot read {file}: {error}.") from None
+            raise cannot_start(f"Cannot read {file}: {error}.") from None
         if STAMP not in text:
-            raise failure(f"This version of hotseat did not write {file}. Move it away first.")
+            raise cannot_start(f"This version of hotseat did not write {file}. Move it away first.")
         return text
 
     def _recorded(self) -> Path | None:
@@ -139,9 +134,9 @@ class Service:
             variables = self._manager.variables(text)
             config = Path(variables[CONFIG])
         except (ValueError, KeyError, ExpatError):
-            raise failure(f"{self._manager.file} is damaged. Install again.") from None
+            raise cannot_start(f"{self._manager.file} is damaged. Install again.") from None
         if self._config and self._config.expanduser().resolve() != config.resolve():
-            raise failure(
+            raise cannot_start(
                 f"The service runs with {config}, not {self._config}. "
                 "To change that, run `hotseat service install --config FILE`."
             )
@@ -166,7 +161,9 @@ class Service:
         socket = load_settings().socket
         check_length(socket)
         if _socket_of(self._manager.pid()) != socket.resolve() and answers(Client(socket)):
-            raise failure(f"A daemon that is not the service answers on {socket}. Stop it first.")
+            raise cannot_start(
+                f"A daemon that is not the service answers on {socket}. Stop it first."
+            )
 
     def _drain(self) -> None:
         if not (socket := _socket_of(self._manager.pid())):
@@ -193,10 +190,12 @@ class Service:
         try:
             manager.start()
             if not comes_true(settled, START_WITHIN_S) or not answers(client):
-                raise failure(f"{manager.name} was told to start the daemon, but none answers.")
+                raise cannot_start(
+                    f"{manager.name} was told to start the daemon, but none answers."
+                )
         except HotseatError as error:
             lines = "\n".join(last_lines(log_file(), SHOWN_LOG_LINES))
-            raise failure(f"{error}\nThe end of {log_file()}:\n{lines or '(empty)'}") from None
+            raise cannot_start(f"{error}\nThe end of {log_file()}:\n{lines or '(empty)'}") from None
 
 
 def last_lines(log: Path, count: int) -> list[str]:

@@ -7,21 +7,17 @@ from xml.parsers.expat import ExpatError
 
 import psutil
 
-from scheduler.service.manager import (
-    STAMP,
-    STOP_WITHIN_S,
-    Definition,
-    attempt,
-    comes_true,
-    failure,
-    run,
-)
+from scheduler.errors import cannot_start
+from scheduler.launch import comes_true
+from scheduler.service.manager import STAMP, STOP_WITHIN_S, Definition, attempt, run
 
 LABEL = "local.hotseat"
 BOOTSTRAP_WITHIN_S = 15  # it fails for some seconds after a bootout
 
 
 class Launchd:
+    """Controls the agent through launchctl."""
+
     name = "launchd"
 
     def __init__(self) -> None:
@@ -69,7 +65,9 @@ class Launchd:
         """bootout may return, even with an error, while the daemon is still exiting."""
         said = attempt("launchctl", "bootout", self._target).stderr.strip()
         if not comes_true(lambda: not self.is_wanted() and not self.pid(), STOP_WITHIN_S + 5):
-            raise failure(f"`launchctl bootout {self._target}` left the daemon running. {said}")
+            raise cannot_start(
+                f"`launchctl bootout {self._target}` left the daemon running. {said}"
+            )
 
     def pid(self) -> int | None:
         """launchctl's manual forbids relying on what `print` prints, so this looks for the process.

@@ -3,38 +3,42 @@
 import re
 import shlex
 import subprocess
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import cannot_start
 
 STAMP = "Written by hotseat service install, format 1."
 START_WITHIN_S = 120
 STOP_WITHIN_S = 30  # running work gets 5 s, and then history is written
-POLL_S = 0.1
 
 
 @dataclass(frozen=True)
 class Definition:
+    """The command and variables that a service file records."""
+
     command: Sequence[str]
     variables: Mapping[str, str]
 
     def __post_init__(self) -> None:
         for text in (*self.command, *self.variables.values()):
             if re.search("[\x00-\x1f\x7f\ud800-\udfff]", text):
-                raise failure(
+                raise cannot_start(
                     f"A service cannot record {text!r}: it has a control character, or is not "
                     "UTF-8. Rename it."
                 )
         for name in self.variables:
             if not re.fullmatch(r"\w+", name, re.ASCII):
-                raise failure(f"A service cannot have a variable {name!r}. Use the settings file.")
+                raise cannot_start(
+                    f"A service cannot have a variable {name!r}. Use the settings file."
+                )
 
 
 class Manager(Protocol):
+    """What a service manager has to provide."""
+
     name: str
     file: Path
 
@@ -65,10 +69,6 @@ class Manager(Protocol):
     def advice(self) -> list[str]: ...
 
 
-def failure(message: str) -> HotseatError:
-    return HotseatError(Fault.CANNOT_START, message)
-
-
 def attempt(*command: str | Path) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
@@ -82,14 +82,5 @@ def run(*command: str | Path, hint: str = "") -> str:
     done = attempt(*command)
     if done.returncode:
         said = (done.stderr or done.stdout).strip() or f"status {done.returncode}"
-        raise failure(f"`{shlex.join(map(str, command))}` failed: {said}\n{hint}".strip())
+        raise cannot_start(f"`{shlex.join(map(str, command))}` failed: {said}\n{hint}".strip())
     return done.stdout.strip()
-
-
-def comes_true(condition: Callable[[], object], within_s: float) -> bool:
-    give_up_s = time.monotonic() + within_s
-    while not condition():
-        if time.monotonic() > give_up_s:
-            return False
-        time.sleep(POLL_S)
-    return True

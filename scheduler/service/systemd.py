@@ -6,14 +6,7 @@ import re
 
 import platformdirs
 
-from scheduler.service.manager import (
-    STAMP,
-    START_WITHIN_S,
-    STOP_WITHIN_S,
-    Definition,
-    attempt,
-    run,
-)
+from scheduler.service.manager import STAMP, START_WITHIN_S, STOP_WITHIN_S, Definition, attempt, run
 
 UNIT = "hotseat.service"
 SYSTEMCTL = ("systemctl", "--user")
@@ -62,6 +55,8 @@ WantedBy=default.target
 
 
 class Systemd:
+    """Controls the unit through systemctl."""
+
     name = "systemd"
 
     def __init__(self) -> None:

@@ -18,10 +18,8 @@ def check() -> Iterator[Finding]:
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
     try:
-        vm_stat, sysctl = (
-            run("/usr/bin/vm_stat"),
-            run("/usr/sbin/sysctl", "hw.memsize", "vm.swapusage"),
-        )
+        vm_stat = run("/usr/bin/vm_stat")
+        sysctl = run("/usr/sbin/sysctl", "hw.memsize", "vm.swapusage")
         yield from compare(*system_reader().read(), vm_stat, sysctl)
     except (*SENSOR_ERRORS, subprocess.CalledProcessError) as error:
         yield Finding(Level.FAULT, "memory", f"Cannot compare with vm_stat: {error!r}.")

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from scheduler.daemon.storage.profile import MachineProfile, ModelCosts, Positive
 from scheduler.errors import invalid
+from scheduler.validation import problems
 
 
 class CostProfile(BaseModel):
@@ -48,9 +49,7 @@ def load_profile(name: str) -> CostProfile:
             return _pair(MachineProfile.model_validate_json(text))
         return CostProfile.model_validate(tomllib.loads(text))
     except ValidationError as error:
-        reason = "; ".join(
-            f"{'.'.join(map(str, e['loc'])) or 'file'}: {e['msg']}" for e in error.errors()
-        )
+        reason = "; ".join(problems(error))
     except (OSError, ValueError) as error:
         reason = (
             f"{error}. The ready profiles are {', '.join(ready)}, measured and, after "

@@ -28,10 +28,6 @@ class RunResult:
     loads: int
 
 
-def _outcome(waits_s: list[float], loads: int) -> RunResult:
-    return RunResult(sum(waits_s), max(waits_s, default=0), loads)
-
-
 @dataclass
 class SimulatedQuestion:
     """A judgment as routing sees it. The judge can always take it."""
@@ -101,7 +97,7 @@ def hotseat(workload: Workload, profile: CostProfile, rule: RoutingRule | None =
     loads = sum(
         isinstance(item, actions.Load) and at_s < last_answer_s for at_s, item in machine.log
     )
-    return _outcome(waits_s, loads)
+    return RunResult(sum(waits_s), max(waits_s, default=0), loads)
 
 
 def plain(
@@ -135,4 +131,4 @@ def plain(
         waits_s.append(max(0, now_s - at_s - run_s))
         if queue is queues[None] and sweep:
             queue.append((now_s + CLIENT_GAP_S, sweep.popleft()))
-    return _outcome(waits_s, loads)
+    return RunResult(sum(waits_s), max(waits_s, default=0), loads)

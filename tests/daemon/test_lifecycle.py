@@ -215,6 +215,9 @@ def test_damaged_history_is_set_aside_and_a_newer_format_is_left_alone(folder):
 
 
 def test_the_resident_process_imports_nothing_heavy():
-    code = "import sys, scheduler.cli.main, scheduler.api.server; print(*sys.modules)"
+    code = (
+        "import sys, scheduler.cli.main, scheduler.api.server, scheduler.engines.llamacpp.engine, "
+        "scheduler.engines.ollama.engine; print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"llama_cpp", "numpy", "gguf", "huggingface_hub", "llguidance"} & set(loaded)

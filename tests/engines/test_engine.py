@@ -6,7 +6,7 @@ import pytest
 
 from scheduler.engines.child.worker import WorkerPool
 from scheduler.engines.llamacpp.worker.llama import LONG_STEP_TOKENS
-from scheduler.engines.work import Call, Step, Suspended
+from scheduler.engines.work import Call, Order, Step, Suspended
 from scheduler.errors import Fault, HotseatError
 from tests.support.daemons import failure
 from tests.support.engines import Result, bench, chat, read
@@ -24,9 +24,9 @@ def test_interrupted_text_is_the_same_as_if_nothing_had_happened(tmp_path, model
             result.take(event)
             if isinstance(event, Suspended):
                 judgments.append((result.usage.output_tokens, await engine.collect(urgent)))
-                engine.engine.resume(10_000)
+                engine.engine.order(Order("resume", 10_000))
             elif (steps := steps + 1) % 3 == 1:
-                engine.engine.pause(10_000)
+                engine.engine.order(Order("pause", 10_000))
         return result, judgments
 
     with bench(tmp_path, models[kind], enabled=False) as engine:
@@ -48,7 +48,7 @@ def test_a_cancel_lands_within_a_step_and_a_retry_goes_on_from_there(tmp_path, m
                 assert isinstance(event, Step)
                 steps.append(event.usage.evaluated_tokens)
                 if len(steps) == 2:
-                    engine.engine.stop(10_000)
+                    engine.engine.order(Order("stop", 10_000))
         return steps
 
     with bench(tmp_path, models["small"]) as engine:

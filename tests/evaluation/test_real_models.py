@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from scheduler.engines.work import Call, Done, Head, Suspended
+from scheduler.engines.work import Call, Done, Head, Order, Suspended
 from scheduler.launch import launch, write_settings
 from tests.support.daemons import command, failure
 from tests.support.engines import bench, chat, read
@@ -70,10 +70,10 @@ def test_a_stopped_pass_reads_the_same_state_and_leaks_into_nothing(tmp_path, mo
         async for event in engine.engine.run(Call(10_000, "long", writing)):
             if isinstance(event, Suspended):
                 await engine.collect(stopped(0, min(states)))
-                engine.engine.resume(10_000)
+                engine.engine.order(Order("resume", 10_000))
             elif not isinstance(event, Done):
                 result += event.text
-                engine.engine.pause(10_000)
+                engine.engine.order(Order("pause", 10_000))
         return result
 
     with bench(tmp_path / "used", models[kind]) as engine:

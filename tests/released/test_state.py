@@ -42,7 +42,9 @@ def test_jobs_history_and_a_lesson_with_a_head_are_served(folder, models, said):
         else:
             assert now == then
     assert (history, lessons) == (said["history"], said["lessons"])
-    assert answer["hotseat"] == said["answer"]["hotseat"] and answer["hotseat"]["lesson"]["head_layer"]
+    assert (
+        answer["hotseat"] == said["answer"]["hotseat"] and answer["hotseat"]["lesson"]["head_layer"]
+    )
     assert answer["noul"] == pytest.approx(said["answer"]["noul"], abs=0.01)
     assert report["jobs"] > 180
 

@@ -10,10 +10,10 @@ from scheduler.errors import HotseatError
 from scheduler.launch import write_settings
 from scheduler.service import environment
 from scheduler.service.control import define, last_lines
-from scheduler.service.examples import examples
 from scheduler.service.launchd import Launchd
 from scheduler.service.systemd import Systemd
 from tests.support.daemons import command
+from tests.support.service_examples import examples
 
 AWKWARD = """/a b/%h %%/$HOME ${X}/"q" 'r'/\\n/<&>/é\u2028;#=\\"""
 

@@ -21,7 +21,7 @@ from scheduler.daemon.daemon import Daemon
 from scheduler.daemon.storage import database
 from scheduler.engines.protocol import Driver, Engine
 from scheduler.engines.settings import ModelSettings
-from scheduler.engines.table import ENGINES, EngineRow, Traits
+from scheduler.engines.table import ENGINES, EngineRow
 from scheduler.engines.work import Suspended
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint, Levels, Paging
@@ -70,7 +70,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
 
 def run_virtually(test):
-    row = EngineRow(f"{__name__}:VirtualEngine", VirtualSettings, Traits(255, 16, can_pause=True))
+    row = EngineRow(f"{__name__}:VirtualEngine", VirtualSettings, 255, 16, can_pause=True)
     with (
         asyncio.Runner(loop_factory=VirtualLoop) as runner,
         patch.object(clock, "time", SimpleNamespace(monotonic=runner.get_loop().time)),
@@ -126,8 +126,8 @@ class VirtualDriver(Driver):
         await asyncio.sleep(UNLOAD_S)
         self._fail_if_told("unload")
         self._on_lost = None
-        for call_id in self._orders:
-            self.stop(call_id)
+        for orders in self._orders.values():
+            orders.put_nowait("stop")
 
     def footprint(self):
         return self._on_lost and Footprint(0, GIB, "virtual")
@@ -155,14 +155,8 @@ class VirtualDriver(Driver):
             yield steering.step(done, done * STEP_S)
         yield steering.ending()
 
-    def pause(self, call_id):
-        self._orders[call_id].put_nowait("pause")
-
-    def resume(self, call_id):
-        self._orders[call_id].put_nowait("resume")
-
-    def stop(self, call_id):
-        self._orders[call_id].put_nowait("stop")
+    def order(self, order):
+        self._orders[order.call_id].put_nowait(order.what)
 
     def status(self):
         return {"pid": None, "device": "cpu"}

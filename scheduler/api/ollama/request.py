@@ -1,26 +1,17 @@
 """Ollama's requests. What the typed fields cannot carry is listed, for llama.cpp to refuse."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import pytimeparse2
-from pydantic import ConfigDict, Field, field_validator
+from pydantic import ConfigDict, Field
 
 from scheduler.aliases import Json
 from scheduler.api.requests import MOST_MESSAGES, MOST_STOPS, Lenient, StopString, conversation
 from scheduler.daemon.jobs import JobOptions
 from scheduler.engines.protocol import RUNNER_OPTIONS
-from scheduler.engines.work import (
-    Embed,
-    Generate,
-    LoadOnly,
-    Message,
-    Prompt,
-    RelayedRequest,
-    Sampling,
-    Segment,
-    Work,
-)
+from scheduler.engines.work import Embed, Generate, LoadOnly, Prompt, RelayedRequest, Sampling, Work
+from scheduler.validation import from_text
 
 MOST_TEXTS = 10_000
 LONGEST_DURATION = 40  # the parser's time grows much faster than its text
@@ -28,6 +19,13 @@ ROLES = ("system", "user", "assistant")
 Whole = Annotated[int, Field(ge=-(1 << 31), lt=1 << 31)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Penalty = Annotated[float, Field(ge=-100, le=100)]
+Texts = Annotated[list[str], from_text(lambda text: [text] if text else [])]
+
+
+def _seconds(text: str) -> object:
+    if len(text) > LONGEST_DURATION or (seconds := pytimeparse2.parse(text)) is None:
+        raise ValueError('must be seconds, or a duration such as "5m"')
+    return seconds
 
 
 class OpenFields(Lenient):
@@ -72,42 +70,27 @@ class OllamaRequest(OpenFields):
 
     model: str = Field(min_length=1)
     options: OllamaOptions = OllamaOptions()
-    keep_alive: float | None = None
+    keep_alive: Annotated[float | None, from_text(_seconds)] = None
     truncate: bool = False
     hotseat: JobOptions = JobOptions()
-
-    @field_validator("keep_alive", mode="before")
-    @classmethod
-    def _in_seconds(cls, value: Any) -> Any:
-        if isinstance(value, str) and (
-            len(value) > LONGEST_DURATION or (value := pytimeparse2.parse(value)) is None
-        ):
-            raise ValueError('must be seconds, or a duration such as "5m"')
-        return value
 
     def to_work(self, path: str, body: Json) -> Work:
         raise NotImplementedError
 
     def _relayed(self, path: str, body: Json, *extras: str) -> RelayedRequest:
         own = {name: value for name, value in body.items() if name != "hotseat"}
-        return RelayedRequest(
-            path, own, (*self.extras(), *self.options.extras("options."), *extras)
-        )
+        every_extra = (*self.extras(), *self.options.extras("options."), *extras)
+        return RelayedRequest(path, own, every_extra)
 
 
 class EmbedRequest(OllamaRequest):
     """The body of `/api/embed`."""
 
-    input: list[str] = Field([], max_length=MOST_TEXTS, fail_fast=True)
+    input: Texts = Field([], max_length=MOST_TEXTS, fail_fast=True)
     dimensions: Whole = Field(0, ge=0)
 
-    @field_validator("input", mode="before")
-    @classmethod
-    def _as_list(cls, texts: Any) -> Any:
-        return [texts] * bool(texts) if isinstance(texts, str) else texts
-
     def to_work(self, path: str, body: Json) -> Work:
-        prompt = Prompt(tuple(Message("user", (Segment(text),)) for text in self.input))
+        prompt = Prompt.of(*self.input)
         return Embed(prompt, self.truncate, self.dimensions or None, self._relayed(path, body))
 
 
@@ -143,8 +126,7 @@ class GenerateRequest(TextRequest):
         if not self.prompt:
             return LoadOnly()
         if self.raw:  # its control tokens are meant as such
-            message = Message("user", (Segment(self.prompt, frame=True),))
-            prompt = Prompt((message,), templated=False, think=bool(self.think))
+            prompt = Prompt.of(self.prompt, frame=True, templated=False, think=bool(self.think))
         else:
             turns = [("system", self.system)] * bool(self.system) + [("user", self.prompt)]
             prompt = Prompt(conversation(turns), think=bool(self.think))

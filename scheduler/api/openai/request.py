@@ -2,19 +2,22 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from scheduler.aliases import Json
 from scheduler.api.requests import MOST_MESSAGES, MOST_STOPS, Lenient, StopString, conversation
 from scheduler.daemon.jobs import JobOptions
 from scheduler.engines.work import Generate, Prompt, Sampling
-from scheduler.validation import Strict
+from scheduler.validation import Strict, from_text
 
 Count = Annotated[int, Field(ge=1, lt=1 << 31)]
+Stops = Annotated[list[StopString], from_text(lambda text: [text])]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 
 
 class TextPart(Strict):
+    """A part of a message's content. Only text is taken."""
+
     type: Literal["text"]
     text: str
 
@@ -26,16 +29,16 @@ class TextPart(Strict):
         return part
 
 
+Parts = Annotated[list[TextPart], from_text(lambda text: [{"type": "text", "text": text}])]
+
+
 class ChatMessage(Lenient):
+    """One turn of the conversation."""
+
     neutral = {"tool_calls": [], "annotations": []}  # noqa: RUF012
 
     role: Literal["system", "developer", "user", "assistant"]
-    content: list[TextPart] = Field(fail_fast=True)
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def _as_parts(cls, content: Any) -> Any:
-        return [{"type": "text", "text": content}] if isinstance(content, str) else content
+    content: Parts = Field(fail_fast=True)
 
 
 class JsonSchema(Lenient):
@@ -46,6 +49,8 @@ class JsonSchema(Lenient):
 
 
 class ResponseFormat(Lenient):
+    """Plain text, any JSON object, or JSON that follows a schema."""
+
     type: Literal["text", "json_object", "json_schema"]
     json_schema: JsonSchema | None = None
 
@@ -94,17 +99,12 @@ class OpenAIChatRequest(Lenient):
     presence_penalty: Penalty = 0
     logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] = Field({}, fail_fast=True)
     seed: int | None = None
-    stop: list[StopString] = Field([], max_length=MOST_STOPS, fail_fast=True)
+    stop: Stops = Field([], max_length=MOST_STOPS, fail_fast=True)
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
     response_format: ResponseFormat = ResponseFormat(type="text")
     user: str = ""  # names the caller, and asks for nothing
     hotseat: JobOptions = JobOptions()
-
-    @field_validator("stop", mode="before")
-    @classmethod
-    def _as_list(cls, stop: Any) -> Any:
-        return [stop] if isinstance(stop, str) else stop
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

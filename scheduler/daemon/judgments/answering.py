@@ -37,23 +37,18 @@ class AskedQuestion:
 
     job: Job
     state: JudgedState
-    question: Question
-    decision: DecisionRule
-    rule: RoutingRule
     first: PromptedModel
     judge: PromptedModel  # the first model again, where there is no other
     shows_hidden: bool
+    question: Question
+    decision: DecisionRule
+    rule: RoutingRule
 
     def reads(self, model: PromptedModel) -> QuestionReads:
         fit, labels = model.fit_in(self.decision.lesson), model.record.driver.traits.most_labels
         head = fit.head if fit else None
         answer = yield from ask(
-            self.state,
-            self.question,
-            model.format,
-            labels,
-            head=head,
-            shows_hidden=self.shows_hidden,
+            self.state, self.question, model.format, labels, head, self.shows_hidden
         )
         return fit.calibrated(answer) if fit else answer
 
@@ -83,9 +78,8 @@ class Verdict:
 
     @property
     def degraded(self) -> bool:
-        return (
-            self.route.is_second_best or self.answer.label_mass < self.asked.rule.least_label_mass
-        )
+        has_low_mass = self.answer.label_mass < self.asked.rule.least_label_mass
+        return self.route.is_second_best or has_low_mass
 
     @property
     def close_call(self) -> bool:
@@ -104,44 +98,34 @@ class Verdict:
 Verdicts = dict[str, Verdict]
 
 
+@dataclass
 class Judgments:
     """Takes a judgment from its request to a verdict for each question."""
 
-    def __init__(
-        self,
-        catalog: ModelCatalog,
-        rules: RuleFinder,
-        intake: Intake,
-        dispatcher: Dispatcher,
-        history: History,
-    ) -> None:
-        self._catalog, self._rules, self._intake = catalog, rules, intake
-        self._dispatcher, self._seat, self._history = dispatcher, dispatcher.view, history
-        self.on_answered: Callable[[JudgmentRequest, int, Verdicts], None] = lambda *_: None
+    catalog: ModelCatalog
+    rules: RuleFinder
+    intake: Intake
+    dispatcher: Dispatcher
+    history: History
+    on_answered: Callable[[JudgmentRequest, int, Verdicts], None] = lambda *_: None
 
     async def answer(
-        self,
-        request: JudgmentRequest,
-        size_bytes: int,
-        kind: JobKind = JobKind.LIVE,
-        job_id: str | None = None,
+        self, request: JudgmentRequest, size_bytes: int, kind: JobKind, job_id: str
     ) -> tuple[Job, Verdicts]:
-        with self._intake.job(
-            request.hotseat, len(request.questions), size_bytes, kind, job_id
-        ) as job:
+        questions = len(request.questions)
+        with self.intake.job(request.hotseat, questions, size_bytes, kind, job_id) as job:
             verdicts = await self.answer_in(job, request)
         self.on_answered(request, size_bytes, verdicts)
         return job, verdicts
 
     async def answer_in(self, job: Job, request: JudgmentRequest) -> Verdicts:
         """In the order of the questions. Only a `partial` request can lack some."""
-        verdicts = await self._intake.retry_while_engine_away(
-            job, lambda: self._attempt(job, request)
-        )
+        attempt = partial(self._attempt, job, request)
+        verdicts = await self.intake.retry_while_engine_away(job, attempt)
         for verdict in verdicts.values():
             model, role, why = verdict.model.name, verdict.route.role, verdict.route.why
             facts = {"route": role, "degraded": verdict.degraded, **why.numbers}
-            self._history.event("routed", job.id, model, why.reason, **facts)
+            self.history.event("routed", job.id, model, why.reason, **facts)
             if verdict.degraded or why.numbers:
                 log.info("job %s answered by %s: %s", job.id, model, why)
         for name, verdict in verdicts.items():
@@ -154,54 +138,48 @@ class Judgments:
         return verdicts
 
     async def _attempt(self, job: Job, request: JudgmentRequest) -> Verdicts:
-        judge = first = await self._rules.first_model(request)
-        await self._catalog.prepare(first.record, job.deadline_at_s)
-        if (judge_name := self._seat.policy.judge) and judge_name != first.name:
-            judge = self._rules.prompted(self._catalog.records[judge_name])
-        state, hidden, questions = JudgedState(request.state), request.hotseat.hidden, {}
-        for name, decision in self._rules.rules(request, first).items():
-            question, rule = request.questions[name], decision.routing_rule(judge_name)
-            if why := first.why_cannot_take(question):
-                message = f"{first.name} cannot answer {name!r} in {first.format_name}: {why}."
-                raise HotseatError(Fault.UNSUPPORTED, message)
-            questions[name] = AskedQuestion(
-                job, state, question, decision, rule, first, judge, hidden
-            )
-
-        route = routing.route_before_reading(request.model, questions.values(), self._seat)
-        model = judge if route and route.role is Role.JUDGE else first
-        outcomes = await self._ask(job, model, questions, fail_fast=not request.hotseat.partial)
-        answers = _answers_in(outcomes)
-        if route and route.reloads_generator:
-            self._dispatcher.load_soon(first.name, job.priority)
-        verdicts = {
-            name: Verdict(
-                questions[name], answer, model, route or _route_read(questions[name], answer)
-            )
-            for name, answer in answers.items()
-        }
-        doubted = {name: one for name, one in verdicts.items() if one.route.role is Role.JUDGE}
-        # Every question is read before any goes to the judge, so close calls share one load.
-        return (
-            verdicts
-            if route or not doubted
-            else verdicts | await self._ask_judge(job, judge, doubted)
+        seat, options = self.dispatcher.view, request.hotseat
+        judge = first = await self.rules.first_model(request)
+        await self.catalog.prepare(first.record, job.deadline_at_s)
+        if seat.policy.judge and seat.policy.judge != first.name:
+            judge = self.rules.prompted(self.catalog.records[seat.policy.judge])
+        asked = partial(
+            AskedQuestion, job, JudgedState(request.state), first, judge, options.hidden
         )
+        questions = {
+            name: asked(request.questions[name], decision, decision.routing_rule(seat.policy.judge))
+            for name, decision in self.rules.rules(request, first).items()
+        }
+        route = routing.route_before_reading(request.model, questions.values(), seat)
+        model = judge if route and route.role is Role.JUDGE else first
+        reads = {name: one.reads(model) for name, one in questions.items()}
+        submit = partial(self.intake.submit, job, model.record)
+        answers = _answers_in(await run_rounds(submit, reads, fail_fast=not options.partial))
+        if route and route.reloads_generator:
+            self.dispatcher.load_soon(first.name, job.priority)
+        if route:
+            return {
+                name: Verdict(questions[name], one, model, route) for name, one in answers.items()
+            }
+        # Every question is read before any goes to the judge, so close calls share one load.
+        verdicts = {name: _routed(questions[name], answer) for name, answer in answers.items()}
+        doubted = {name: one for name, one in verdicts.items() if one.route.role is Role.JUDGE}
+        return verdicts | await self._ask_judge(job, judge, doubted) if doubted else verdicts
 
     async def _ask_judge(self, job: Job, judge: PromptedModel, reads: Verdicts) -> Verdicts:
         """Where the judge gives no answer, the generator's read stands."""
         questions = {name: read.asked for name, read in reads.items()}
         try:
-            if self._seat.policy.judge:
+            if self.dispatcher.view.policy.judge:
                 until_s = min(job.deadline_at_s, now_s() + JUDGE_READY_WITHIN_S)
-                await self._catalog.prepare(judge.record, until_s)
-            kept = routing.routes_kept_from_judge(questions, self._seat)
+                await self.catalog.prepare(judge.record, until_s)
+            kept = routing.routes_kept_from_judge(questions, self.dispatcher.view)
         except HotseatError:
             fault = Fault.DEADLINE if now_s() >= job.deadline_at_s else Fault.BAD_MODEL_FILE
             kept = dict.fromkeys(reads, routing.route_after_judge_failed(fault))
-        sent = {name: one for name, one in questions.items() if name not in kept}
-        verdicts = {}
-        for name, outcome in (await self._ask(job, judge, sent, fail_fast=False)).items():
+        sent = {name: one.reads(judge) for name, one in questions.items() if name not in kept}
+        submit, verdicts = partial(self.intake.submit, job, judge.record), {}
+        for name, outcome in (await run_rounds(submit, sent, fail_fast=False)).items():
             if isinstance(outcome, HotseatError):
                 kept[name] = routing.route_after_judge_failed(outcome.fault)
             elif outcome.label_mass < LEAST_TRUSTED_MASS:
@@ -210,20 +188,11 @@ class Judgments:
                 verdicts[name] = replace(reads[name], answer=outcome, model=judge)
         return verdicts | {name: replace(reads[name], route=route) for name, route in kept.items()}
 
-    async def _ask(
-        self,
-        job: Job,
-        model: PromptedModel,
-        questions: Mapping[str, AskedQuestion],
-        fail_fast: bool,
-    ) -> dict[str, ModelAnswer | HotseatError]:
-        reads = {name: one.reads(model) for name, one in questions.items()}
-        return await run_rounds(partial(self._intake.submit, job, model.record), reads, fail_fast)
 
-
-def _route_read(asked: AskedQuestion, answer: ModelAnswer) -> Route:
-    return routing.route_read(
-        asked.margin_log_odds(answer, asked.first), answer.label_mass, asked.rule
+def _routed(asked: AskedQuestion, read: ModelAnswer) -> Verdict:
+    margin = asked.margin_log_odds(read, asked.first)
+    return Verdict(
+        asked, read, asked.first, routing.route_read(margin, read.label_mass, asked.rule)
     )
 
 

@@ -44,42 +44,40 @@ def _outcome(verdict: Verdict) -> int:
     return verdict.answer.likeliest if is_choice else verdict.passes
 
 
+@dataclass
 class Auditor:
     """Samples free reads, runs audits while the daemon is idle, and stops them for other work."""
 
-    def __init__(
-        self,
-        settings: AuditSettings,
-        judgments: Judgments,
-        intake: Intake,
-        dispatcher: Dispatcher,
-        history: History,
-    ) -> None:
-        self._settings, self._judgments, self._intake = settings, judgments, intake
-        self._dispatcher, self._seat, self._history = dispatcher, dispatcher.view, history
-        self._judge = dispatcher.view.policy.judge or ""
+    settings: AuditSettings
+    judgments: Judgments
+    intake: Intake
+    dispatcher: Dispatcher
+    history: History
+
+    def __post_init__(self) -> None:
+        self._seat, self._judge = self.dispatcher.view, self.dispatcher.view.policy.judge or ""
         self._waiting: deque[AuditSample] = deque(maxlen=MOST_WAITING)
         self._agreed: deque[bool] = deque(maxlen=MOST_RESULTS)
         self._auditing: asyncio.Task[None] | None = None
         self._busy_at_s = now_s()
         self._held_by: str | None = None
         self._loaded_the_judge = False
-        if settings.enabled:
-            judgments.on_answered, intake.on_job = self._sample, self._make_way
+        if self.settings.enabled:
+            self.judgments.on_answered, self.intake.on_job = self._sample, self._make_way
 
     async def begin_if_idle(self) -> None:
         while self._waiting and now_s() - self._waiting[0].at_s > KEPT_FOR_S:
             self._waiting.popleft()
         if self._auditing and not self._auditing.done():
             return
-        if self._intake.jobs:
+        if self.intake.jobs:
             self._busy_at_s = now_s()
         self._held_by = self._why_not_now() if self._waiting else None
         if self._waiting and self._held_by is None:
             self._auditing = asyncio.create_task(self._audit())
 
     def status(self) -> Json | None:
-        if not self._settings.enabled:
+        if not self.settings.enabled:
             return None
         agreed = list(self._agreed)
         earlier, latest = agreed[:-LATEST_RESULTS], agreed[-LATEST_RESULTS:]
@@ -93,7 +91,7 @@ class Auditor:
 
     def _sample(self, request: JudgmentRequest, size_bytes: int, verdicts: Verdicts) -> None:
         for name, verdict in verdicts.items() if size_bytes <= LARGEST_REQUEST_BYTES else ():
-            if verdict.route.role is not Role.GENERATOR or random.random() >= self._settings.share:
+            if verdict.route.role is not Role.GENERATOR or random.random() >= self.settings.share:
                 continue
             changes = {"priority": Priority.BACKGROUND, "deadline_s": None, "format": None}
             own_scale = {"threshold": None, "lesson": False}  # theirs may be the generator's alone
@@ -107,13 +105,13 @@ class Auditor:
 
     def _why_not_now(self) -> str | None:
         idle_s = now_s() - self._busy_at_s
-        if idle_s < self._settings.idle or self._seat.is_switching():
+        if idle_s < self.settings.idle or self._seat.is_switching():
             return "other work"
         if self._seat.state(self._judge) is None:
             return "the judge not being ready"
         if not self._seat.memory().is_calm:
             return "memory pressure"
-        if self._seat.would_displace(self._judge) and idle_s < self._settings.displace_after:
+        if self._seat.would_displace(self._judge) and idle_s < self.settings.displace_after:
             return "the generator, which the judge would displace"
         return None
 
@@ -123,11 +121,11 @@ class Auditor:
             request = (sample := self._waiting[0]).request
             with (
                 suppress(HotseatError),
-                self._intake.job(request.hotseat, kind=JobKind.AUDIT) as job,
+                self.intake.job(request.hotseat, kind=JobKind.AUDIT) as job,
             ):
-                [verdict] = (await self._judgments.answer_in(job, request)).values()
+                [verdict] = (await self.judgments.answer_in(job, request)).values()
                 self._agreed.append(_outcome(verdict) == sample.outcome)
-                self._history.event("audited", job.id, self._judge, agreed=self._agreed[-1])
+                self.history.event("audited", job.id, self._judge, agreed=self._agreed[-1])
             self._waiting.popleft()
         self._dismiss_judge()
 
@@ -136,11 +134,11 @@ class Auditor:
             return
         self._busy_at_s = now_s()
         if self._auditing and self._auditing.cancel():
-            for job in [job for job in self._intake.jobs if job.kind is JobKind.AUDIT]:
-                self._intake.drop_tasks(job)
+            for job in [job for job in self.intake.jobs if job.kind is JobKind.AUDIT]:
+                self.intake.drop_tasks(job)
             self._dismiss_judge()
 
     def _dismiss_judge(self) -> None:
         if self._loaded_the_judge:
             self._loaded_the_judge = False
-            self._dispatcher.dismiss(self._judge, within_s=0)
+            self.dispatcher.dismiss(self._judge, within_s=0)

@@ -5,11 +5,10 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from itertools import count
-from typing import TypeVar
 
 from pydantic_core import to_json
 
-from scheduler.aliases import Json
+from scheduler.aliases import Json, T
 from scheduler.core.tasks import Priority
 from scheduler.daemon.jobs import Job, JobKind
 from scheduler.daemon.judgments.answering import Judgments, Verdicts
@@ -27,7 +26,6 @@ WINDOW_BYTES = 16 * MIB
 TRIES = 3
 RETRY_AFTER_S = 1
 
-T = TypeVar("T")
 MakeReply = Callable[[JudgmentRequest, Job, Verdicts], Json]
 
 

@@ -11,6 +11,7 @@ from scheduler.validation import Strict
 MOST_QUESTIONS = 1000
 
 Probability = Annotated[float, Field(ge=0, le=1, strict=True)]
+NullIsEmpty = BeforeValidator(lambda given: {} if given is None else given)
 
 
 class JudgmentOptions(JobOptions):
@@ -40,15 +41,10 @@ class JudgmentRequest(Strict):
         min_length=1, max_length=MOST_QUESTIONS, fail_fast=True
     )
     assets: Any = None
-    hotseat: JudgmentOptions = JudgmentOptions()
+    hotseat: Annotated[JudgmentOptions, NullIsEmpty] = JudgmentOptions()
 
     @field_validator("assets")
     @classmethod
     def _has_no_images(cls, assets: Any) -> None:
         if assets:
             raise ValueError("assets are images, and hotseat judges only text")
-
-    @field_validator("hotseat", mode="before")
-    @classmethod
-    def _null_is_absent(cls, options: Any) -> Any:
-        return {} if options is None else options

@@ -7,7 +7,7 @@ from scheduler.core.routing import RoutingRule
 from scheduler.daemon.catalog import ModelCatalog, ModelRecord
 from scheduler.daemon.judgments.request import JudgmentRequest
 from scheduler.daemon.storage.lessons import LessonStore
-from scheduler.errors import invalid
+from scheduler.errors import Fault, HotseatError, invalid
 from scheduler.judging.formats import Format
 from scheduler.judging.lessons import Lesson, ModelFit
 from scheduler.judging.questions import Question, ScoreQuestion
@@ -160,7 +160,12 @@ class RuleFinder:
             why = "stale" if first.name in [fit.model for fit in lesson.fits()] else "other_model"
             return DecisionRule(None, options.at_least, None, (lesson.name, why))
 
-        return {
+        rules = {
             name: rule(None if options.lesson is False else named or self._lessons.about(question))
             for name, question in request.questions.items()
         }
+        for name, question in request.questions.items():
+            if why := first.why_cannot_take(question):
+                message = f"{first.name} cannot answer {name!r} in {first.format_name}: {why}."
+                raise HotseatError(Fault.UNSUPPORTED, message)
+        return rules

@@ -5,6 +5,7 @@ Every label is one of hotseat's own codes or a name from the settings, so the se
 
 from collections import Counter as Count
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
@@ -26,15 +27,16 @@ class Metrics(Collector):
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
-        counter, timer = self._counter, self._timer
-        self._jobs = counter("jobs", "Jobs that have ended.", "priority", "outcome")
-        self._answers = counter("answers", "Questions answered.", "route", "reason", "degraded")
-        self._tokens = counter("tokens", "Tokens evaluated, reused or output.", "model", "kind")
-        self._compute = counter("compute_seconds", "Time spent computing.", "model", "phase")
-        self._departures = counter("departures", "Times that a model left.", "model", "reason")
-        self._waits = timer("job_wait_seconds", "A job's time queued or switching.", "priority")
-        self._loads = timer("load_seconds", "The time that a load took.", "model")
-        self._unloads = timer("unload_seconds", "The time that an unload took.", "model")
+        counter = partial(Counter, namespace="hotseat", registry=self.registry)
+        timer = partial(Histogram, namespace="hotseat", registry=self.registry, buckets=BUCKETS_S)
+        self._jobs = counter("jobs", "Jobs that have ended.", ["priority", "outcome"])
+        self._answers = counter("answers", "Questions answered.", ["route", "reason", "degraded"])
+        self._tokens = counter("tokens", "Tokens evaluated, reused or output.", ["model", "kind"])
+        self._compute = counter("compute_seconds", "Time spent computing.", ["model", "phase"])
+        self._departures = counter("departures", "Times that a model left.", ["model", "reason"])
+        self._waits = timer("job_wait_seconds", "A job's time queued or switching.", ["priority"])
+        self._loads = timer("load_seconds", "The time that a load took.", ["model"])
+        self._unloads = timer("unload_seconds", "The time that an unload took.", ["model"])
 
     def observe(self, kind: str, model: str, reason: str, facts: Mapping[str, Any]) -> None:
         """Takes the history's events."""
@@ -96,14 +98,6 @@ class Metrics(Collector):
 
     def _label(self, model: str) -> str:
         return model if model in self._named else OTHER_MODEL
-
-    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
-        return Counter(f"hotseat_{name}", meaning, labels, registry=self.registry)
-
-    def _timer(self, name: str, meaning: str, *labels: str) -> Histogram:
-        return Histogram(
-            f"hotseat_{name}", meaning, labels, registry=self.registry, buckets=BUCKETS_S
-        )
 
 
 def _gauge(name: str, meaning: str, value: float) -> GaugeMetricFamily:

@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from scheduler.aliases import Json
@@ -17,18 +18,9 @@ from scheduler.daemon.jobs import JobOptions
 from scheduler.daemon.judgments.answering import Judgments
 from scheduler.daemon.judgments.request import JudgmentRequest
 from scheduler.daemon.storage.profile import MachineProfile, MeasuredModel
-from scheduler.engines.work import (
-    Embed,
-    Generate,
-    LoadOnly,
-    Message,
-    Prompt,
-    RelayedRequest,
-    Sampling,
-    Segment,
-    Work,
-)
+from scheduler.engines.work import Embed, Generate, LoadOnly, Prompt, RelayedRequest, Sampling, Work
 from scheduler.errors import Fault, HotseatError
+from scheduler.judging.questions import YesNoQuestion
 from scheduler.memory import pagecache
 from scheduler.settings import Settings
 
@@ -39,20 +31,18 @@ POLL_S = 0.02
 BACKGROUND = JobOptions(priority=Priority.BACKGROUND)
 
 
+@dataclass
 class Profiler:
     """Loads, runs and unloads each model, and gives the core what that cost."""
 
-    def __init__(
-        self,
-        settings: Settings,
-        catalog: ModelCatalog,
-        intake: Intake,
-        dispatcher: Dispatcher,
-        judgments: Judgments,
-    ) -> None:
-        self._settings, self._catalog, self._intake = settings, catalog, intake
-        self._dispatcher, self._seat, self._judgments = dispatcher, dispatcher.view, judgments
-        self._running = asyncio.Lock()
+    settings: Settings
+    catalog: ModelCatalog
+    intake: Intake
+    dispatcher: Dispatcher
+    judgments: Judgments
+
+    def __post_init__(self) -> None:
+        self._seat, self._running = self.dispatcher.view, asyncio.Lock()
         self._times_s: dict[tuple[str, str], float] = {}  # of each model's next load and unload
 
     def observe(self, kind: str, model: str, reason: str, facts: Mapping[str, Any]) -> None:
@@ -61,7 +51,7 @@ class Profiler:
             self._times_s.setdefault((kind, model), facts["seconds"])
 
     async def profile(self) -> MachineProfile:
-        settings = self._settings
+        settings = self.settings
         if self._running.locked():
             raise HotseatError(Fault.CONFLICT, "A profile is being taken. Wait for it to end.")
         if not settings.models:
@@ -80,7 +70,7 @@ class Profiler:
                         unmeasured[name] = error.message
             finally:
                 if settings.generator and settings.generator in residents:
-                    self._dispatcher.load_soon(settings.generator, Priority.BACKGROUND)
+                    self.dispatcher.load_soon(settings.generator, Priority.BACKGROUND)
         return MachineProfile(
             version=2,
             measured_at_s=time.time(),
@@ -91,8 +81,8 @@ class Profiler:
         )
 
     async def _measure(self, name: str) -> MeasuredModel:
-        record = self._catalog.records[name]
-        driver, facts = record.driver, await self._catalog.prepare(record)
+        record = self.catalog.records[name]
+        driver, facts = record.driver, await self.catalog.prepare(record)
         if facts.kind is ModelKind.REMOTE:
             raise HotseatError(Fault.UNSUPPORTED, f"{name} does not run on this machine.")
         reply_tokens = self._seat.model(name).costs.reply_tokens
@@ -107,7 +97,7 @@ class Profiler:
         speeds = {}
         if facts.kind is ModelKind.EMBEDS:
             relayed = RelayedRequest("/api/embed", {"input": WORDS}, extras=())
-            await self._run(name, Embed(_asking(WORDS), False, None, relayed))
+            await self._run(name, Embed(Prompt.of(WORDS), False, None, relayed))
         else:
             speeds = await self._decoding(name) | await self._judging(name)
         footprint = driver.footprint() or self._seat.model(name).costs.peak
@@ -124,20 +114,19 @@ class Profiler:
         )
         # Real work may have reached a higher peak, and says more of a reply's length.
         learned = self._seat.model(name).costs
-        costs = measured.costs(
-            peak=learned.peak, peak_at_s=learned.peak_at_s, reply_tokens=reply_tokens
-        )
-        self._dispatcher.set_costs(name, costs)
+        peak = {"peak": learned.peak, "peak_at_s": learned.peak_at_s}
+        costs = measured.costs(reply_tokens=reply_tokens, **peak)
+        self.dispatcher.set_costs(name, costs)
         return measured.model_copy(update=self._fit(name))
 
     async def _release(self, name: str) -> None:
-        give_up_s = now_s() + self._settings.limits.wait_background
+        give_up_s = now_s() + self.settings.limits.wait_background
         while self._seat.state(name) is not ModelState.ABSENT:
             if now_s() > give_up_s:
                 message = f"Other work kept {name} in use. Try again when the daemon is quieter."
                 raise HotseatError(Fault.CONFLICT, message)
             if self._seat.state(name) is ModelState.RESIDENT:  # other work undoes a dismissal
-                self._dispatcher.dismiss(name, within_s=0)
+                self.dispatcher.dismiss(name, within_s=0)
             await asyncio.sleep(POLL_S)
 
     async def _load(self, name: str) -> float:
@@ -153,21 +142,19 @@ class Profiler:
         return seconds
 
     async def _decoding(self, name: str) -> Json:
-        prompt = _asking("Write a long story about a river town.")
+        prompt = Prompt.of("Write a long story about a river town.")
         usage = await self._run(name, Generate(prompt, Sampling(temperature=0), REPLY_TOKENS))
         return {"decode_tokens_per_s": _rate(usage.output_tokens - 1, usage.decode_s)}
 
     async def _judging(self, name: str) -> Json:
         """The text is new each time, so that none of it comes from a cache."""
-        words = min(STATE_WORDS, self._settings.models[name].context // 4)
-        question = {"type": "noul", "instructions": "Is this about a town?"}
+        words = min(STATE_WORDS, self.settings.models[name].context // 4)
+        question = YesNoQuestion(instructions="Is this about a town?")
         state = " ".join(random.choices(WORDS.split(), k=words))
-        request = JudgmentRequest.model_validate(
-            {"model": name, "state": state, "questions": {"town": question}}
-        )
-        with self._intake.job(BACKGROUND) as job:
+        request = JudgmentRequest(model=name, state=state, questions={"town": question})
+        with self.intake.job(BACKGROUND) as job:
             try:
-                await self._judgments.answer_in(job, request)
+                await self.judgments.answer_in(job, request)
             except HotseatError as error:
                 if error.fault is not Fault.UNTRUSTED_READ:  # it took as long as a good one
                     raise
@@ -179,20 +166,16 @@ class Profiler:
 
     def _fit(self, name: str) -> Json:
         """Admission's own answer, on the measured footprints. The pair is not loaded to see."""
-        generator = self._settings.generator
+        generator = self.settings.generator
         if generator is None or generator == name or self._seat.state(generator) is None:
             return {}
         why = self._seat.why_cannot_join(name, generator)
         return {"fits_beside_generator": why is None, "does_not_fit_because": why and why.as_json()}
 
     async def _run(self, name: str, work: Work) -> Usage:
-        with self._intake.job(BACKGROUND) as job:
-            await self._intake.submit(job, self._catalog.records[name], [work])[0]
+        with self.intake.job(BACKGROUND) as job:
+            await self.intake.submit(job, self.catalog.records[name], [work])[0]
         return job.usage
-
-
-def _asking(text: str) -> Prompt:
-    return Prompt((Message("user", (Segment(text),)),))
 
 
 def _rate(tokens: int, seconds: float) -> float | None:

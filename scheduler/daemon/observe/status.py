@@ -65,10 +65,7 @@ def _memory(seat: SeatView) -> Json:
         "reserve_bytes": memory.reserve_bytes,
         "budget_bytes": seat.policy.budget_bytes,
         "swap_in_bytes_per_s": sample.per_s.swap_in_bytes,
-        "swap_out_bytes_per_s": sample.per_s.swap_out_bytes,
-        "compressed_bytes_per_s": sample.per_s.compressed_bytes,
-        "refault_bytes_per_s": sample.per_s.refault_bytes,
-        "stall_share": sample.per_s.stall_s,
+        **sample.rates(),
     }
 
 

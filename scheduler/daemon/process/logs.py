@@ -7,7 +7,7 @@ from io import TextIOWrapper
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import cannot_start
 from scheduler.units import MIB
 
 FILE_BYTES = 4 * MIB
@@ -52,7 +52,7 @@ def to_file(path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         _install(LogFile(path, "a", FILE_BYTES, OLDER_FILES, "utf-8", errors="backslashreplace"))
     except OSError as error:
-        raise HotseatError(Fault.CANNOT_START, f"Cannot write the log {path}: {error}.") from None
+        raise cannot_start(f"Cannot write the log {path}: {error}.") from None
     # Only a record makes the file rotate, and a daemon that keeps failing to start has no other.
     log.info("starting as process %d", os.getpid())
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from scheduler.errors import Fault, HotseatError
+from scheduler.errors import cannot_start
 from scheduler.settings import Settings
 from scheduler.validation import loopback
 
@@ -36,35 +36,33 @@ def claim(settings: Settings) -> Iterator[list[socket.socket]]:
                 listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
                 sockets.append(listener)
         except OSError as error:
-            raise _refuse(f"Cannot start: {error}") from None
+            raise cannot_start(f"Cannot start: {error}") from None
         yield sockets
 
 
 def check_length(path: Path) -> None:
     if len(bytes(path)) > LONGEST_PATH_BYTES:
-        raise _refuse(f"The socket's path {path} is over {LONGEST_PATH_BYTES} bytes. Set `socket`.")
+        raise cannot_start(
+            f"The socket's path {path} is over {LONGEST_PATH_BYTES} bytes. Set `socket`."
+        )
 
 
 def _lock(stack: ExitStack, path: Path, where: str) -> None:
     try:
         stack.enter_context(FileLock(path, timeout=0, mode=0o600))
     except Timeout:
-        raise _refuse(f"Another hotseat daemon is already running {where}.") from None
+        raise cannot_start(f"Another hotseat daemon is already running {where}.") from None
 
 
 def _bind(path: Path) -> socket.socket:
     if path.exists() and not path.is_socket():
-        raise _refuse(f"{path} exists and is not a socket. Move it, or set `socket`.")
+        raise cannot_start(f"{path} exists and is not a socket. Move it, or set `socket`.")
     with socket.socket(socket.AF_UNIX) as probe:
         probe.settimeout(1)
         if probe.connect_ex(str(path)) == 0:
-            raise _refuse(f"Another program is listening on {path}. Set `socket`.")
+            raise cannot_start(f"Another program is listening on {path}. Set `socket`.")
     path.unlink(missing_ok=True)
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(str(path))
     path.chmod(0o600)
     return listener
-
-
-def _refuse(message: str) -> HotseatError:
-    return HotseatError(Fault.CANNOT_START, message)

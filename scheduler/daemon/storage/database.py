@@ -6,19 +6,21 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
-from typing import TypeVar
 
-from scheduler.errors import Fault, HotseatError
+from scheduler.aliases import T
+from scheduler.errors import Fault, HotseatError, cannot_start
 
 # Any other failure comes from what is in the file.
 PASSING_CAUSES = ("BUSY", "LOCKED", "PROTOCOL", "FULL", "IOERR", "CANTOPEN", "READONLY", "PERM")
 PASSING_NAMES = tuple(f"SQLITE_{cause}" for cause in PASSING_CAUSES)
 
-T = TypeVar("T")
+
+class StorageError(HotseatError):
+    """The file cannot be used at the moment."""
 
 
-class DamagedError(HotseatError):
-    pass
+class DamagedError(StorageError):
+    """The fault is in the file, so it will not pass."""
 
 
 class Database:
@@ -91,8 +93,8 @@ class Database:
             self._connection.close()
             self._connection = None
 
-    def _unusable(self, cause: object) -> HotseatError:
-        return HotseatError(Fault.STORAGE, f"Cannot use {self._path}: {cause}.")
+    def _unusable(self, cause: object) -> StorageError:
+        return StorageError(Fault.STORAGE, f"Cannot use {self._path}: {cause}.")
 
 
 def read_only(path: Path, migrations: tuple[str, ...]) -> closing[sqlite3.Connection]:
@@ -108,8 +110,7 @@ def read_only(path: Path, migrations: tuple[str, ...]) -> closing[sqlite3.Connec
 def _version(connection: sqlite3.Connection, path: Path, newest: int) -> int:
     version: int = connection.execute("PRAGMA user_version").fetchone()[0]
     if version > newest:
-        raise HotseatError(
-            Fault.CANNOT_START,
+        raise cannot_start(
             f"{path} has format {version}, and this hotseat knows up to {newest}. Upgrade hotseat.",
         )
     return version

@@ -21,7 +21,7 @@ from scheduler.core.pressure import Stage
 from scheduler.core.tasks import Task, Usage
 from scheduler.daemon.clock import now_s
 from scheduler.daemon.storage import summaries
-from scheduler.daemon.storage.database import DamagedError, Database, read_only
+from scheduler.daemon.storage.database import DamagedError, Database, StorageError, read_only
 from scheduler.daemon.storage.profile import profiled_costs
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Sample
@@ -68,9 +68,7 @@ class History:
         self._costs: dict[tuple[str, str], Costs] = {}
         try:
             self._costs = self._database.now(stored_costs)
-        except HotseatError as error:
-            if error.fault is not Fault.STORAGE:
-                raise
+        except StorageError as error:
             self._fail(error)
         self._rows: dict[str, deque[Row]] = {
             table: deque(maxlen=MOST_UNWRITTEN_ROWS) for table in MOST_ROWS
@@ -101,7 +99,7 @@ class History:
 
     def action(self, action: actions.Action) -> None:
         kind, why = type(action).__name__.lower(), action.why
-        if isinstance(action, actions.Start | actions.Pause | actions.Stop | actions.Fail):
+        if isinstance(action, actions.TaskAction):
             task = action.task
             self.event(kind, task.job, task.model, why.reason, task=task.id, **why.numbers)
         else:

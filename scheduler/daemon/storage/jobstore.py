@@ -4,20 +4,18 @@ import json
 import logging
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import TypeVar
 
 import xxhash
 
-from scheduler.aliases import Json
+from scheduler.aliases import Json, T
 from scheduler.core.tasks import Priority
 from scheduler.daemon.clock import now_s
 from scheduler.daemon.jobs import new_job_id
-from scheduler.daemon.storage.database import DamagedError, Database
+from scheduler.daemon.storage.database import DamagedError, Database, StorageError
 from scheduler.errors import Fault, HotseatError
 
 log = logging.getLogger(__name__)
@@ -50,8 +48,6 @@ PRAGMAS = f"""
 TEXT = "coalesce(CAST(text AS BLOB), x'')"  # in a damaged file, it may be anything or missing
 MOST_WAITING_JOBS = 1_000_000
 REMEDY = "It is left in place. Stop the daemon, and restore it or move it away to start afresh."
-
-T = TypeVar("T")
 
 
 class JobState(StrEnum):
@@ -98,11 +94,9 @@ class JobStore:
         self._database = Database(state_dir / FILE_NAME, MIGRATIONS, PRAGMAS)
         self.error: str | None = None  # of the latest use
         try:
-            with self._noting_failure():
-                self._database.now(lambda db: None)
-        except HotseatError as error:
-            if error.fault is not Fault.STORAGE:
-                raise
+            self._database.now(lambda db: None)
+        except StorageError as error:
+            self._note(error)
 
     async def add(self, batch: str, submissions: Sequence[Submission]) -> list[str]:
         """All or none. A position that the batch already holds keeps its job."""
@@ -178,22 +172,19 @@ class JobStore:
         self._database.close()
 
     async def _run(self, work: Callable[[sqlite3.Connection], T]) -> T:
-        with self._noting_failure():
-            return await self._database.run(work)
-
-    @contextmanager
-    def _noting_failure(self) -> Iterator[None]:
         try:
-            yield
-        except HotseatError as error:
-            if error.fault is not Fault.STORAGE:
-                raise
-            message = f"{error} {REMEDY}" if isinstance(error, DamagedError) else error.message
-            if message != self.error:
-                log.warning("%s", message)
-            self.error = message
-            raise HotseatError(Fault.STORAGE, message) from None
+            result = await self._database.run(work)
+        except StorageError as error:
+            raise self._note(error) from None
         self.error = None
+        return result
+
+    def _note(self, error: StorageError) -> StorageError:
+        message = f"{error} {REMEDY}" if isinstance(error, DamagedError) else error.message
+        if message != self.error:
+            log.warning("%s", message)
+        self.error = message
+        return StorageError(Fault.STORAGE, message)
 
 
 def _add(db: sqlite3.Connection, batch: str, submission: Submission) -> str:

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from scheduler.engines.child import messages
 from scheduler.engines.child.channel import Channel
-from scheduler.engines.work import Call, Done, Generate, Suspended
+from scheduler.engines.work import Call, Done, Generate, Order, Suspended
 from scheduler.errors import Fault, HotseatError
 
 IDLE_TIDY_S = 10
@@ -67,17 +66,17 @@ class Loop:
         match command:
             case Call():
                 self._active = self._model.begin(command)
-            case messages.PauseCall(call_id) if active and active.call.id == call_id:
+            case Order("pause", call_id) if active and active.call.id == call_id:
                 active.pause_wanted = True
-            case messages.ResumeCall(call_id):
+            case Order("resume", call_id):
                 self._active, saved = self._paused.pop(call_id)
                 assert self._active.state
                 self._active.state.restore(saved)
-            case messages.StopCall(call_id) if active and active.call.id == call_id:
+            case Order("stop", call_id) if active and active.call.id == call_id:
                 self._end(call_id, HotseatError(Fault.CANCELLED, "Cancelled."))
                 if active.state and not isinstance(active.call.work, Generate):
                     active.state.hold(active.call.job)  # its client may well try again
-            case messages.StopCall(call_id) if self._paused.pop(call_id, None):
+            case Order("stop", call_id) if self._paused.pop(call_id, None):
                 self._channel.send(call_id, HotseatError(Fault.CANCELLED, "Cancelled."))
 
     def _pause(self, active: Computation, state: PausableState) -> None:

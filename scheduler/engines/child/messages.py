@@ -5,32 +5,15 @@ import struct
 from dataclasses import dataclass
 
 LENGTH = struct.Struct("!I")
-
-
 NO_CALL = 0
-
-
-@dataclass(frozen=True, slots=True)
-class PauseCall:
-    call_id: int
-
-
-@dataclass(frozen=True, slots=True)
-class ResumeCall:
-    call_id: int
-
-
-@dataclass(frozen=True, slots=True)
-class StopCall:
-    call_id: int
-
-
-def frame(message: object) -> bytes:
-    payload = pickle.dumps(message)
-    return LENGTH.pack(len(payload)) + payload
 
 
 @dataclass(frozen=True, slots=True)
 class Downloading:
     done_bytes: int
     total_bytes: int
+
+
+def frame(message: object) -> bytes:
+    payload = pickle.dumps(message)
+    return LENGTH.pack(len(payload)) + payload

@@ -4,6 +4,7 @@ import asyncio
 import platform
 import time
 from collections.abc import AsyncIterator, Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import NoReturn
 
@@ -11,18 +12,16 @@ import xxhash
 
 from scheduler.aliases import Json
 from scheduler.core.models import ModelFacts, ModelKind
-from scheduler.engines.child.messages import NO_CALL, PauseCall, ResumeCall, StopCall
+from scheduler.engines.child.messages import NO_CALL
 from scheduler.engines.child.worker import Worker, WorkerPool
 from scheduler.engines.llamacpp import messages
 from scheduler.engines.llamacpp.inspection import Inspection, stamp
 from scheduler.engines.llamacpp.settings import LlamaCppModelSettings
-from scheduler.engines.prefixes.choice import RecentPrompts, Seen
-from scheduler.engines.prefixes.snapshots import SnapshotFolder
-from scheduler.engines.protocol import Driver
-from scheduler.engines.work import Call, CallEvent, Done, Embed, Generate, LoadOnly, Work
+from scheduler.engines.prefixes.choice import PrefixChooser, RecentPrompts, Seen
+from scheduler.engines.protocol import Driver, Engine
+from scheduler.engines.work import Call, CallEvent, Done, Embed, Generate, LoadOnly, Order, Work
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
-from scheduler.memory.sensor import Sensor
 
 RETRY_AFTER_S = 30
 REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python==0.3.38"
@@ -32,21 +31,13 @@ class LlamaCppDriver(Driver):
     """Drives one model's worker."""
 
     def __init__(
-        self,
-        name: str,
-        settings: LlamaCppModelSettings,
-        workers: WorkerPool,
-        snapshots: SnapshotFolder,
-        sensor: Sensor,
-        stall_s: float,
+        self, name: str, settings: LlamaCppModelSettings, engine: Engine, workers: WorkerPool
     ) -> None:
         super().__init__(name, settings)
-        self._source = Path(settings.source)
-        self._workers = workers
-        self._snapshots = snapshots
-        self._sensor = sensor
+        self._source, self._workers = Path(settings.source), workers
+        self._snapshots, self._sensor = engine.settings.snapshot_folder(), engine.sensor
         command = messages.Inspect(settings.source, settings.context)
-        self._inspection = Inspection(command, workers, snapshots.path, stall_s)
+        self._inspection = Inspection(command, workers, self._snapshots.path, engine.stall_s)
         self._preparing: asyncio.Task[ModelFacts] | None = None
         self._attempt: object = None
         self._header: messages.Inspected | None = None
@@ -57,12 +48,9 @@ class LlamaCppDriver(Driver):
         self._recent = RecentPrompts()
 
     async def prepare(self) -> ModelFacts:
-        if (
-            self._prepared
-            and self._header
-            and self._prepared.identity == self._identity(self._header)
-        ):
-            return self._prepared
+        facts, header = self._prepared, self._header
+        if facts and header and facts.identity == self._identity(header):
+            return facts
         # A failure stands for a while, unless the file changes.
         attempt = stamp(self._source), time.monotonic() // RETRY_AFTER_S
         if self._preparing is None or (
@@ -84,25 +72,18 @@ class LlamaCppDriver(Driver):
             raise HotseatError(Fault.UNSUPPORTED, f"{self.name} cannot {cannot}.")
         if isinstance(work, Generate | Embed) and work.relayed and work.relayed.extras:
             extras = ", ".join(work.relayed.extras)
-            raise HotseatError(
-                Fault.UNSUPPORTED,
-                f"{extras}: not supported for {self.name}, which runs in llama.cpp.",
-            )
+            message = f"{extras}: not supported for {self.name}, which runs in llama.cpp."
+            raise HotseatError(Fault.UNSUPPORTED, message)
 
     async def load(self, on_lost: Callable[[HotseatError], None]) -> float:
         facts = await self.prepare()  # the file may have changed while its job waited
         assert self._header
         started_s = time.monotonic()
-        self._mapped = self._header.path, stamp(self._header.path)
+        path = self._header.path
+        self._mapped = path, stamp(path)
         self._worker = worker = await self._workers.take()
-        command = messages.OpenModel(
-            self._header.path,
-            facts.identity,
-            self.context,
-            self.settings.threads,
-            self._snapshots,
-            self._recent,
-        )
+        prefixes = PrefixChooser(facts.identity, self._snapshots, self._recent)
+        command = messages.OpenModel(path, self.context, self.settings.threads, prefixes)
         opened = await anext(worker.ask(NO_CALL, command))
         assert isinstance(opened, messages.Opened)
         self._opened, worker.on_death = opened, on_lost
@@ -122,26 +103,19 @@ class LlamaCppDriver(Driver):
         assert self._worker
         return self._follow(self._worker, call.id, self._worker.ask(call.id, call))
 
-    def pause(self, call_id: int) -> None:
-        self._send(PauseCall(call_id))
-
-    def resume(self, call_id: int) -> None:
-        self._send(ResumeCall(call_id))
-
-    def stop(self, call_id: int) -> None:
-        self._send(StopCall(call_id))
+    def order(self, order: Order) -> None:
+        if self._worker:
+            self._worker.send(order)
 
     def status(self) -> Json:
         snapshots = "on" if self._snapshots.size_bytes else "off"
         if self._opened and not self._opened.restores_match:
             snapshots = "off: a restored prefix did not match a cold run"
-        download = self._inspection.download
         return {
             "pid": self._pid,
             "device": self._header and self._header.device,
             "snapshots": snapshots,
-            "download": download
-            and {"done_bytes": download.done_bytes, "total_bytes": download.total_bytes},
+            "download": self._inspection.download and asdict(self._inspection.download),
         }
 
     def gpu_advice(self, has_metal: bool) -> str:
@@ -152,10 +126,6 @@ class LlamaCppDriver(Driver):
     @property
     def _pid(self) -> int | None:
         return self._worker.pid if self._worker and not self._worker.death.done() else None
-
-    def _send(self, command: object) -> None:
-        if self._worker:
-            self._worker.send(command)
 
     async def _follow(
         self, worker: Worker, call_id: int, reports: AsyncIterator[object]

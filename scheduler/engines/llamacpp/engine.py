@@ -34,11 +34,7 @@ class LlamaCpp(Engine):
         )
 
     def driver(self, name: str, settings: LlamaCppModelSettings) -> Driver:
-        snapshots = self.settings.snapshot_folder()
-        return LlamaCppDriver(name, settings, self.workers, snapshots, self.sensor, self.stall_s)
-
-    def start(self) -> None:
-        self.keep_spare(True)
+        return LlamaCppDriver(name, settings, self, self.workers)
 
     def keep_spare(self, keep: bool) -> None:
         self.workers.keep_spare(keep)

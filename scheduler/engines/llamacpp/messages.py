@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from scheduler.engines.prefixes.choice import RecentPrompts
-from scheduler.engines.prefixes.snapshots import SnapshotFolder
+from scheduler.engines.prefixes.choice import PrefixChooser
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,11 +27,9 @@ class Inspected:
 @dataclass(frozen=True, slots=True)
 class OpenModel:
     path: Path
-    identity: str
     context: int
     threads: int | None
-    snapshots: SnapshotFolder
-    recent: RecentPrompts
+    prefixes: PrefixChooser
 
 
 @dataclass(frozen=True, slots=True)

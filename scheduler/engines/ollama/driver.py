@@ -24,6 +24,7 @@ from scheduler.engines.work import (
     Embed,
     Generate,
     LoadOnly,
+    Order,
     Read,
     Work,
     shared_length,
@@ -154,7 +155,7 @@ class OllamaDriver(Driver):
             if self._call is running:
                 self._call = None
 
-    def stop(self, call_id: int) -> None:
+    def order(self, order: Order) -> None:
         if self._call:
             self._call.stopped = True
 

@@ -7,7 +7,7 @@ from itertools import chain, islice
 from scheduler.aliases import Json
 from scheduler.core.actions import Reason
 from scheduler.errors import Fault
-from scheduler.reports.reasons import WORDS
+from scheduler.reports.reasons import in_words
 from scheduler.settings import Settings
 from scheduler.units import duration, size
 
@@ -108,7 +108,7 @@ def _degraded(routes: list[Json]) -> Iterator[str]:
         reason = degraded[0]["reason"]
         yield (
             f"{count:,} of {total:,} answers were degraded, most often because "
-            f"{WORDS.get(reason, reason)}. {FOR_DEGRADED.get(reason, '')}"
+            f"{in_words(reason)}. {FOR_DEGRADED.get(reason, '')}"
         ).rstrip()
 
 

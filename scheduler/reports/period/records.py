@@ -55,6 +55,8 @@ class MemorySlot(NamedTuple):
 
 @dataclass(frozen=True)
 class Records:
+    """All that the history holds about one period."""
+
     asked_since_s: float
     since_s: float
     until_s: float

@@ -7,7 +7,7 @@ from functools import partial
 from scheduler.aliases import Json
 from scheduler.reports.page import Block, Paragraph, Points, Section, Table, plot
 from scheduler.reports.period import plots
-from scheduler.reports.reasons import WORDS
+from scheduler.reports.reasons import in_words
 from scheduler.units import duration, size
 
 TITLE = "hotseat report"
@@ -109,7 +109,7 @@ def _routes(report: Json) -> Iterator[Block]:
             row["route"] + ", degraded" * row["degraded"],
             row["model"],
             f"{row['questions']:,}",
-            _words(row["reason"]),
+            in_words(row["reason"]),
         )
         for row in report["routes"]
     ]
@@ -145,13 +145,9 @@ def _loads(report: Json) -> Iterator[Block]:
             load["replaced"] or "-",
             duration(load["unload_s"]) if load["replaced"] else "-",
             duration(load["load_s"]),
-            "; ".join(map(_words, filter(None, (load["reason"], load["replaced_because"])))),
+            "; ".join(map(in_words, filter(None, (load["reason"], load["replaced_because"])))),
         )
         for load in reversed(loads[-MOST_LISTED_LOADS:])
     ]
     headers = ("Time", "Model", "Replaced", "Unload", "Load", "Because")
     yield Table(headers, rows, range(3, 5)) if rows else Paragraph("No model was loaded.")
-
-
-def _words(reason: str) -> str:
-    return WORDS.get(reason, reason)

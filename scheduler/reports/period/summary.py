@@ -1,7 +1,6 @@
 """The report, as data."""
 
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from scheduler.aliases import Json
@@ -38,7 +37,7 @@ def summarise(records: Records, settings: Settings) -> Json:
         "switches": len(switched),
         "switching_s": sum(load.unload_s + load.load_s for load in switched),
         "bypasses": sum(tally.number for tally in records.of("bypassed")),
-        "waits": dict(_waits(records.of("ended"))),
+        "waits": _waits(records.of("ended")),
         "routes": _routes(records.of("routed")),
     }
     return report | {
@@ -83,22 +82,21 @@ def _model(records: Records, name: str, loads: list[switches.PastLoad], series: 
     }
 
 
-def _waits(ends: list[Tally]) -> Iterator[tuple[str, Json]]:
+def _waits(ends: list[Tally]) -> Json:
     """A wait is the time queued and the time that a switch took."""
+    waits: Json = {}
     for priority in Priority:
         own = sorted((end for end in ends if end.label == priority), key=lambda end: end.band)
         if jobs := sum(end.number for end in own):
             longest_s = max(end.most for end in own)
-            yield (
-                priority,
-                {
-                    "jobs": jobs,
-                    "mean_s": sum(end.seconds for end in own) / jobs,
-                    "median_s": min(longest_s, _wait_at_s(own, jobs * 0.5)),
-                    "p95_s": min(longest_s, _wait_at_s(own, jobs * 0.95)),
-                    "longest_s": longest_s,
-                },
-            )
+            waits[priority] = {
+                "jobs": jobs,
+                "mean_s": sum(end.seconds for end in own) / jobs,
+                "median_s": min(longest_s, _wait_at_s(own, jobs * 0.5)),
+                "p95_s": min(longest_s, _wait_at_s(own, jobs * 0.95)),
+                "longest_s": longest_s,
+            }
+    return waits
 
 
 def _wait_at_s(ends: list[Tally], rank: float) -> float:

@@ -21,11 +21,8 @@ def timeline(records: Records, stays: list[PastStay]) -> Json:
     for level in records.levels:
         index = place(level.at_s)
         for name, series in readings.items():
-            worse, old, new = (
-                min if name == "room_bytes" else max,
-                series[index],
-                getattr(level, name),
-            )
+            worse, old = min if name == "room_bytes" else max, series[index]
+            new = getattr(level, name)
             series[index] = new if old is None else worse(old, new)
 
     names = ("footprint_bytes", "resident_s", "computing_s")

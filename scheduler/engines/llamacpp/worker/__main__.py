@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 from scheduler.engines.child.loop import WorkerModel
 from scheduler.engines.llamacpp.messages import Opened, OpenModel
@@ -13,7 +14,6 @@ from scheduler.engines.llamacpp.worker.llama import Llama
 from scheduler.engines.llamacpp.worker.sequence import Sequence
 from scheduler.engines.llamacpp.worker.serving import serve
 from scheduler.engines.llamacpp.worker.weights import DEVICE, Weights
-from scheduler.engines.prefixes.choice import PrefixChooser
 
 
 def open_model(
@@ -24,10 +24,10 @@ def open_model(
         return Embedder(weights, command.context, command.threads), Opened(True, check_s=0)
     llama = Llama(weights, command.context, command.threads)
     # A GPU can come or go between the reading of a header and a load.
-    identity, checking_s = command.identity + DEVICE, time.monotonic()
-    reuse = check_once(llama, command.snapshots.path / f"{identity}.check")
+    prefixes = replace(command.prefixes, identity=command.prefixes.identity + DEVICE)
+    checking_s = time.monotonic()
+    reuse = check_once(llama, prefixes.folder.path / f"{prefixes.identity}.check")
     opened = Opened(reuse.restores_match, check_s=time.monotonic() - checking_s)
-    prefixes = PrefixChooser(identity, command.snapshots, command.recent)
     return LanguageModel(llama, Sequence(llama, prefixes, reuse, is_interrupted)), opened
 
 

@@ -1,4 +1,7 @@
-"""The files in `systemd/` and `launchd/`. `python -m scheduler.service.examples` renews them."""
+"""The files in `systemd/` and `launchd/`.
+
+`python -m tests.support.service_examples` renews them.
+"""
 
 from pathlib import Path
 
