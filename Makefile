@@ -10,8 +10,11 @@ READY := .venv/.ready
 demo: $(READY)
 	@$(BIN)/hotseat demo
 
+# The tests start hundreds of processes, which would each compile the source where Python is
+# told to write no bytecode. Many tests wait on a process, so four at a time suit two cores.
 test: $(READY)
-	$(BIN)/pytest
+	$(BIN)/python -m compileall -q scheduler
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 package-test: $(READY)
 	$(BIN)/pytest tests/packaging/test_*.py

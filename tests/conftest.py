@@ -11,6 +11,24 @@ from tests.support import tiny
 from tests.support.virtual import run_virtually
 
 
+def pytest_configure(config):
+    """Parallel runs divide the cores: llama.cpp's threads crawl when they must share one."""
+    if hasattr(config, "workerinput") and hasattr(os, "sched_setaffinity"):
+        cores, run = sorted(os.sched_getaffinity(0)), config.workerinput
+        shares = min(run["workercount"], len(cores))
+        os.sched_setaffinity(0, cores[int(run["workerid"].removeprefix("gw")) % shares :: shares])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a server run in one process. Ollama's take longest, so they start first."""
+    items.sort(key=lambda item: item.path.parent.name != "ollama")
+    for item in items:
+        folder = item.path.parent.name
+        group = folder if folder == "ollama" else f"{folder}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _no_settings_from_outside():
     for name in [name for name in os.environ if name.upper().startswith("HOTSEAT_")]:

@@ -80,7 +80,10 @@ def test_sigterm_lets_running_work_finish_briefly_and_ends_the_rest(folder, step
         daemon.process.send_signal(signal.SIGTERM)
         assert daemon.process.wait(30) == 0
         assert second.exception().fault is Fault.SHUTTING_DOWN
-        assert first.result() if finishes else first.exception().fault is Fault.SHUTTING_DOWN
+        if finishes:
+            assert first.result()["choices"][0]["finish_reason"] == "stop"
+        else:
+            assert first.exception().fault is Fault.SHUTTING_DOWN, first.exception()
     assert all(map(is_gone, children)) and not daemon.socket.exists()
     assert "Traceback" not in daemon.log.read_text()
 
