@@ -42,8 +42,9 @@ def why_collapsed(model: Model, usage: Usage) -> Why | None:
 
 def watch_load(model: Model, sample: Sample, elapsed_s: float, now_s: float) -> Why | None:
     """Follows a load, sample by sample, and says when it thrashes the machine."""
-    stay = model.stay
-    stay.refaulted_bytes += sample.per_s.refault_bytes * elapsed_s
+    stay, needed = model.stay, model.needed_bytes(now_s)
+    if sample.room_bytes < needed:  # with room to spare, another program is reading files
+        stay.refaulted_bytes += sample.per_s.refault_bytes * elapsed_s
     if not is_thrashing(sample):
         stay.thrashing_since_s = None
     elif stay.thrashing_since_s is None:
@@ -52,7 +53,7 @@ def watch_load(model: Model, sample: Sample, elapsed_s: float, now_s: float) -> 
         stay.thrashing_since_s is not None and now_s - stay.thrashing_since_s >= THRASHING_FOR_S
     )
     # Without swap, thrashing shows as the mapped weights being read again and again.
-    if not sustained and stay.refaulted_bytes <= REREADS * model.needed_bytes(now_s):
+    if not sustained and stay.refaulted_bytes <= REREADS * needed:
         return None
     return Why(
         Reason.THRASHING,

@@ -211,10 +211,18 @@ def test_a_shortage_that_lasts_ends_the_job_at_its_bound_and_is_then_forgotten()
 
 def test_without_swap_thrashing_is_seen_in_weights_being_read_again():
     world = auto(load_s=30)
-    world.per_s = Paging(refault_bytes=2 * GIB)
+    world.others_gib, world.per_s = 13, Paging(refault_bytes=2 * GIB)
     world.send("A")
     world.run(until_s=20)
     assert world.all(Unload)[0].why.reason is Reason.THRASHING
+
+
+def test_with_room_to_spare_another_programs_file_reads_do_not_stop_a_load():
+    world = auto(load_s=30)
+    world.per_s = Paging(refault_bytes=2 * GIB)
+    task = world.send("A")
+    world.run(until_s=40)
+    assert world.when(Finished, task) and not world.all(Unload)
 
 
 def test_a_growing_worker_is_reported_and_recycled_between_tasks():
