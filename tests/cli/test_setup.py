@@ -97,7 +97,12 @@ def test_a_macs_readings_are_compared_with_apples_tools():
     assert same.level == "ok" and other.level == "fault" and "wired is 2.18 GiB" in other.text
 
 
-def test_the_manuals_own_format_is_valid(folder):
-    manual = (Path(__file__).parents[2] / "docs/formats.md").read_text()
-    (folder / "config.toml").write_text(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[0])
-    assert load_settings(folder / "config.toml").formats["on-topic"].yes_no[1] == ("no", "No")
+def test_the_manuals_settings_are_valid(folder):
+    def example(page):
+        manual = (Path(__file__).parents[2] / "docs" / page).read_text()
+        (folder / "config.toml").write_text(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[0])
+        return load_settings(folder / "config.toml")
+
+    assert example("formats.md").formats["on-topic"].yes_no[1] == ("no", "No")
+    assert example("settings.md").models["gemma"].engine == "ollama"
+    assert example("memory.md").memory.residency == "one"
