@@ -66,7 +66,7 @@ def launch(
 
 def status_once_prepared(client: Client) -> Json:
     """Waits for downloads, and for each model's header to be read."""
-    while any(one["state"] == "preparing" for one in (client.status())["models"].values()):
+    while any(one["state"] == "preparing" for one in client.status()["models"].values()):
         time.sleep(0.2)
     return client.status()
 

@@ -11,9 +11,8 @@ WORTH_ANOTHER_TRY = (Fault.WORKER_DIED, Fault.STALLED)
 NOT_THE_JOBS_FAULT = (Fault.QUEUE_FULL, Fault.SHUTTING_DOWN, Fault.ENGINE_AWAY)
 
 
-stamina.instrumentation.set_on_retry_hooks(
-    []
-)  # they would log the error, which may quote a request
+# stamina's own hooks would log the error, which may quote a request.
+stamina.instrumentation.set_on_retry_hooks([])
 
 
 async def retry(

@@ -104,9 +104,6 @@ LoopbackAddress = Annotated[str, AfterValidator(lambda address: loopback(address
 
 def problems(error: ValidationError, skip: int = 0) -> list[str]:
     """Each as "place: what is wrong". `skip` leaves out the start of each place."""
-    return [
-        f"{'.'.join(map(str, one['loc'][skip:]))}: {one['msg']}".replace(
-            "Value error, ", "", 1
-        ).removeprefix(": ")
-        for one in error.errors()
-    ]
+    found = ((one["loc"][skip:], one["msg"]) for one in error.errors())
+    plain = ((place, told.removeprefix("Value error, ")) for place, told in found)
+    return [f"{'.'.join(map(str, place))}: {told}" if place else told for place, told in plain]

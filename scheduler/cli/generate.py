@@ -43,14 +43,14 @@ def generate(
 
     prompt = standard_input("Give a prompt, or pipe one in.") if prompt is None else prompt
     messages = [{"role": "system", "content": system}] if system else []
+    json_schema = schema and {"schema": read_json(schema)}
     request = given(
         model=model,
         messages=[*messages, {"role": "user", "content": prompt}],
         max_tokens=max_tokens,
         temperature=temperature,
         seed=seed,
-        response_format=schema
-        and {"type": "json_schema", "json_schema": {"schema": read_json(schema)}},
+        response_format=json_schema and {"type": "json_schema", "json_schema": json_schema},
         hotseat=given(priority=priority, deadline_s=deadline),
     )
     client = connect(config)

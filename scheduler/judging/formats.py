@@ -63,15 +63,13 @@ class Format(Strict):
         if isinstance(question, YesNoQuestion):
             described = any(text for _, text in options)
             return "it takes no criteria" if described and not self.noul_criteria else None
-        most = (
-            size * size if isinstance(question, ChoiceQuestion) else size
-        )  # groups, and then a final
+        # A choice can be read in groups, and then in a final.
+        most = size * size if isinstance(question, ChoiceQuestion) else size
         return f"it takes at most {most} options" if len(options) > most else None
 
     def read(self, state: JudgedState, question: Question, options: Sequence[Option]) -> Read:
-        labels = (self.yes_no if isinstance(question, YesNoQuestion) else self.labels)[
-            : len(options)
-        ]
+        every_label = self.yes_no if isinstance(question, YesNoQuestion) else self.labels
+        labels = every_label[: len(options)]
         values: Json = {
             "type": question.type,
             "instructions": question.instructions or "",

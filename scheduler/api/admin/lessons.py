@@ -37,10 +37,8 @@ async def get_lesson(request: Request) -> Response:
 
 
 async def post_lesson(request: Request) -> Response:
-    lesson, daemon = (
-        Lesson.model_validate_json(dump((await read_json(request))[0])),
-        daemon_of(request),
-    )
+    body, _ = await read_json(request)
+    lesson, daemon = Lesson.model_validate_json(dump(body)), daemon_of(request)
     await daemon.lessons.put(lesson)
     return reply(_summary(daemon.rules, lesson))
 

@@ -36,11 +36,8 @@ NO_TEXT = Step(Usage())
 
 
 async def post(request: Request) -> Response:
-    (body, size_bytes), daemon, path = (
-        await read_json(request),
-        daemon_of(request),
-        request.url.path,
-    )
+    body, size_bytes = await read_json(request)
+    daemon, path = daemon_of(request), request.url.path
     asked = REQUESTS[path].model_validate(body)
     work, options, dismisses = asked.to_work(path, body), asked.hotseat, asked.keep_alive == 0
     if options.priority is None and _is_brief(

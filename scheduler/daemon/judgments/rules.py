@@ -106,10 +106,8 @@ class RuleFinder:
         options, catalog = request.hotseat, self._catalog
         lesson = self._lessons.named(options.lesson) if options.lesson else None
         for name, question in request.questions.items():
-            if isinstance(question, ScoreQuestion) and (options.at_least or 0) >= len(
-                question.criteria
-            ):
-                last = len(question.criteria) - 1
+            last = len(question.criteria) - 1 if isinstance(question, ScoreQuestion) else None
+            if last is not None and (options.at_least or 0) > last:
                 raise invalid(
                     f"at_least is {options.at_least}, but the last level of {name!r} is {last}."
                 )

@@ -17,8 +17,6 @@ LEAST_GAIN_SHARE = 1 / 8
 UNUSED_PER_DAY = 16
 UNUSED_SHARE = 0.5  # of the folder, which may hold fewer of a large model's
 SIGHTINGS_WHEN_WASTEFUL = 3
-
-
 RECENT_PROMPTS = 32
 
 
