@@ -26,9 +26,11 @@ class Reason(StrEnum):
     DEADLINE_NEAR = "deadline_near", "its deadline was near"
     URGENT = "urgent", "urgent work goes between the steps of other work"
     WANTED = "wanted", "it was likely to be needed next"
+    BESIDE = "beside", "its model does not need the seat"
     # Why a task waits.
     SEAT_BUSY = "seat_busy", "other work has the seat"
     SWITCHING = "switching", "a model is loading or unloading"
+    MODEL_BUSY = "model_busy", "its model is busy with earlier work"
     LINGERING = "lingering", "the resident model's next request is expected any moment"
     PAUSED = "paused", "work was paused for something more urgent"
     # Why a model leaves.
@@ -42,7 +44,7 @@ class Reason(StrEnum):
     BYPASS = "bypass", "another program had loaded a model in Ollama that left no room for it"
     IDLE = "idle", "it had been idle for long"
     DISMISSED = "dismissed", "its caller had done with it"
-    REPLACED = "replaced", "its file had changed"
+    REPLACED = "replaced", "its file or its options had changed"
     GROWING = "growing", "its footprint kept growing"
     COLLAPSED = "collapsed", "its speed had collapsed"
     STALLED = "stalled", "it had stalled"
@@ -107,6 +109,13 @@ class Load(ModelAction):
 
 class Unload(ModelAction):
     """Also stops a load in progress. Answered by Unloaded once the memory is back."""
+
+
+@dataclass(frozen=True)
+class TakeOver(ModelAction):
+    """The model is now resident in place of its twin, with no load."""
+
+    twin: str
 
 
 class Warn(ModelAction):

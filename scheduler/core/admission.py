@@ -29,7 +29,7 @@ class Admission:
     def why_too_large(self, model: Model, now_s: float) -> Why | None:
         """A lone model has to fit the machine, not current room: the system makes room for it."""
         is_absent = model.state is ModelState.ABSENT
-        return self._why_over_machine(model.least_bytes(now_s)) if is_absent else None
+        return self.why_over_machine(model.least_bytes(now_s)) if is_absent else None
 
     def why_must_wait(self, model: Model, now_s: float) -> Why | None:
         """Why a model that fits the machine cannot load at the moment."""
@@ -42,7 +42,7 @@ class Admission:
         sample, needed = self._gauge.sample, model.least_bytes(now_s)
         if not (sample and sample.foreign) or model.name == self._policy.generator:
             return None
-        over = self._why_over_machine(needed + sample.foreign_bytes)
+        over = self.why_over_machine(needed + sample.foreign_bytes)
         if over is None or not self.takes_seat(model, now_s):
             return None
         numbers = {"needed_bytes": needed, "strangers_bytes": sample.foreign_bytes}
@@ -103,7 +103,7 @@ class Admission:
         needed, retry_in_s = model.needed_bytes(now_s), thrashed.at_s + THRASH_LIFETIME_S - now_s
         return Why(Reason.THRASHING, needed_bytes=needed, room_bytes=room, retry_in_s=retry_in_s)
 
-    def _why_over_machine(self, needed: int) -> Why | None:
+    def why_over_machine(self, needed: int) -> Why | None:
         gauge = self._gauge
         if (why := self._why_over_cap(needed)) or gauge.sample is None:
             return why

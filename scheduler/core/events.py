@@ -66,6 +66,13 @@ class Dismissed(ModelEvent):
 
 
 @dataclass(frozen=True)
+class Kept(ModelEvent):
+    """A caller wants this model to stay, even if it is idle for that long."""
+
+    for_s: float
+
+
+@dataclass(frozen=True)
 class Loaded(ModelEvent):
     seconds: float
 

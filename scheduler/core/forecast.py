@@ -1,12 +1,11 @@
 """When work will start and end, from measured costs."""
 
-import math
 from collections.abc import Iterator, Sequence
 
 from scheduler.core import ordering
 from scheduler.core.actions import Reason, Why
 from scheduler.core.models import Model, ModelState
-from scheduler.core.queue import Queue, TaskState
+from scheduler.core.queue import Lane, TaskState
 from scheduler.core.residency import Residency
 from scheduler.core.tasks import Task
 
@@ -18,18 +17,16 @@ STALE_OPTIMISM = 0.5
 
 
 def why_too_late(
-    task: Task, queue: Queue, running: TaskState | None, residency: Residency, now_s: float
+    task: Task, lanes: Sequence[Lane], running: TaskState | None, residency: Residency, now_s: float
 ) -> Why | None:
     """Counts only the work that is sure to come first."""
-    if task.deadline_at_s == math.inf:
-        return None
     model = residency.models[task.model]
     # A load that has never been measured is taken to be free.
     must_switch = model.state is not ModelState.RESIDENT and model.costs.load_s is not None
     switch_s = residency.switch_s(model, now_s) if must_switch else 0
     ahead_s = sum(
         _surely_s(residency.models[lane.model], lane.prompt_tokens, now_s)
-        for lane in queue.lanes()
+        for lane in lanes
         if lane.priority.rank < task.priority.rank
         or (lane.priority is task.priority and lane.model == task.model)
     )

@@ -28,6 +28,10 @@ class ModelFacts:
     fills_a_cache: bool = False  # so its peak says more of its past than of its needs
     identity: str = ""  # changes whenever measured costs stop being true
     fingerprint: str = ""  # changes only with the weights themselves
+    # Models with the same key are twins: their engine keeps one process for them all. It serves
+    # a twin with no load if their options are the same too.
+    process_key: str = ""
+    process_options: str = ""
 
     @property
     def expected_bytes(self) -> int:
@@ -54,11 +58,13 @@ class Stay:
     """One period of residency."""
 
     footprint: Footprint | None = None
+    loaded_beside: bool = False  # its load holds nothing else up
     served: bool = False
     settled: Footprint | None = None  # the footprint once it had served a task
     must_leave: Why | None = None  # between tasks
     must_leave_since_s: float | None = None  # a runaway: past the stall limit, it leaves at once
     dismissed_within_s: float = math.inf
+    kept_for_s: float = 0  # a caller's wish, where that is longer than the settings' idle time
     thrashing_since_s: float | None = None
     refaulted_bytes: float = 0
 
@@ -77,8 +83,14 @@ class Model:
     ran_at_s: float = -math.inf
 
     @property
+    def process(self) -> str:
+        """The same for twins, and for no other two models."""
+        return self.facts.process_key or self.name
+
+    @property
     def idle_until_s(self) -> float:
-        return self.active_at_s + min(self.facts.idle_unload_s, self.stay.dismissed_within_s)
+        idle_s = max(self.facts.idle_unload_s, self.stay.kept_for_s)
+        return self.active_at_s + min(idle_s, self.stay.dismissed_within_s)
 
     def least_bytes(self, now_s: float) -> int:
         """What it cannot do without."""

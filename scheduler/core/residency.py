@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from scheduler.core import runaways
-from scheduler.core.actions import Action, KeepSpare, Load, Reason, Unload, Warn, Why
+from scheduler.core.actions import Action, KeepSpare, Load, Reason, TakeOver, Unload, Warn, Why
 from scheduler.core.admission import Admission
 from scheduler.core.events import LoadedOutside, Prepared
 from scheduler.core.models import Model, ModelKind, ModelState, Thrashed
@@ -41,20 +41,69 @@ class Residency:
         return [model for model in self.residents if model.facts.kind is not ModelKind.REMOTE]
 
     @property
+    def holding_memory(self) -> list[Model]:
+        """Those that are resident here, or on their way in or out."""
+        return [
+            model
+            for model in self.models.values()
+            if model.state is not ModelState.ABSENT and model.facts.kind is not ModelKind.REMOTE
+        ]
+
+    @property
+    def loading(self) -> list[Model]:
+        return [model for model in self.models.values() if model.state is ModelState.LOADING]
+
+    @property
     def changing(self) -> Model | None:
-        in_motion = (ModelState.LOADING, ModelState.UNLOADING)
-        return next((model for model in self.models.values() if model.state in in_motion), None)
+        """A model whose load or unload holds up the seat."""
+        for model in self.models.values():
+            is_loading = model.state is ModelState.LOADING and not model.stay.loaded_beside
+            if is_loading or model.state is ModelState.UNLOADING:
+                return model
+        return None
 
     def prepared(self, event: Prepared) -> None:
-        model = Model(event.model, event.facts, event.costs)
-        old = self.models.get(event.model)
-        if old and old.state is not ModelState.ABSENT:
-            stay = replace(old.stay, must_leave=Why(Reason.REPLACED), must_leave_since_s=None)
-            model = replace(model, state=old.state, active_at_s=old.active_at_s, stay=stay)
-        self.models[event.model] = model
+        new = event.facts
+        if (model := self.models.get(event.model)) is None or model.state is ModelState.ABSENT:
+            self.models[event.model] = Model(event.model, new, event.costs)
+            return
+        old, model.facts = model.facts, new
+        if old.identity != new.identity or not new.process_key:
+            model.costs = event.costs
+        if not (new.process_key == old.process_key != "") or (
+            new.process_options != old.process_options
+        ):
+            model.stay.must_leave, model.stay.must_leave_since_s = Why(Reason.REPLACED), None
+
+    def twin(self, model: Model) -> Model | None:
+        """The other model that has this one's process, if one does."""
+        if not model.facts.process_key:
+            return None
+        twins = (one for one in self.holding_memory if one.process == model.process)
+        return next((one for one in twins if one is not model), None)
+
+    def holder(self, name: str) -> Model:
+        """The model of that name, or the twin that has its process."""
+        return self.twin(self.models[name]) or self.models[name]
+
+    def can_take_over(self, model: Model) -> bool:
+        twin = self.twin(model)
+        if twin is None or twin.state is not ModelState.RESIDENT or twin.stay.must_leave:
+            return False
+        return twin.facts.process_options == model.facts.process_options
+
+    def take_over(self, model: Model, why: Why, now_s: float) -> TakeOver:
+        twin = self.twin(model)
+        assert twin is not None
+        model.stay = twin.stay
+        model.enter(ModelState.RESIDENT, now_s)
+        twin.enter(ModelState.ABSENT, now_s)
+        return TakeOver(model.name, why, twin.name)
 
     def eviction(self, model: Model, now_s: float) -> Unload | None:
         """The unload that has to come before this model's load."""
+        if twin := self.twin(model):
+            return None if self.can_take_over(model) else Unload(twin.name, Why(Reason.REPLACED))
         residents = [other for other in self._in_memory if other is not model]
         why = self.admission.why_cannot_join(model, residents, now_s)
         if why is None:
@@ -68,7 +117,7 @@ class Residency:
         if len(pair) < 2:
             return None
         joining, staying = sorted(pair, key=lambda model: model.state is ModelState.RESIDENT)
-        is_there = joining.state is ModelState.RESIDENT
+        is_there = joining.state is ModelState.RESIDENT or self.can_take_over(joining)
         return is_there or not self.admission.why_cannot_join(joining, [staying], now_s)
 
     def _leaving_order(self, model: Model, now_s: float) -> tuple[bool, float, float]:
@@ -92,7 +141,7 @@ class Residency:
 
     def switch_s(self, model: Model, now_s: float) -> float:
         """The time until this model could compute, were its switch to go ahead now."""
-        if model.state is ModelState.RESIDENT:
+        if model.state is ModelState.RESIDENT or self.can_take_over(model):
             return 0
         load_s = model.costs.expected_load_s
         if model.state is ModelState.LOADING:
@@ -103,7 +152,11 @@ class Residency:
     def step_towards(self, model: Model, why: Why, now_s: float) -> Load | Unload:
         if eviction := self.eviction(model, now_s):
             return self.unload(self.models[eviction.model], eviction.why, now_s)
+        return self.load(model, why, now_s)
+
+    def load(self, model: Model, why: Why, now_s: float, *, beside: bool = False) -> Load:
         model.enter(ModelState.LOADING, now_s)
+        model.stay.loaded_beside = beside
         return Load(model.name, why)
 
     def unload(self, model: Model, why: Why, now_s: float) -> Unload:

@@ -1,6 +1,6 @@
 """The seat: takes an event and the time, and says what to do.
 
-One task computes at a time, and nothing computes while a model loads.
+One task has the seat at a time, and none while a model loads. `beside.py` has the exceptions.
 """
 
 import math
@@ -9,6 +9,7 @@ from itertools import count
 
 from scheduler.core import events, forecast, ordering
 from scheduler.core.actions import Action, Fail, Pause, Reason, Start, Stop, Unload, Why
+from scheduler.core.beside import Beside
 from scheduler.core.linger import Linger
 from scheduler.core.models import Model, ModelState
 from scheduler.core.ordering import Claim, Turn
@@ -33,6 +34,7 @@ class Seat:
         self.models, self._admission = self.residency.models, self.residency.admission
         self.queue = Queue()
         self.running: TaskState | None = None
+        self.beside = Beside(self.queue, self.residency)
         self.wake_at_s = math.inf  # send a Tick then
         self.lingering = False
         self._switching_to: str | None = None  # a switch, once begun, serves a task of this model
@@ -46,18 +48,32 @@ class Seat:
             *self._record(event, now_s),
             *self._end_stalls(now_s),
             *self._release(now_s),
+            *self._advance_beside(now_s),
             *self._advance(now_s),
+            *self._advance_beside(now_s),  # a rival for its memory may have just been refused
         ]
 
+    @property
+    def computing(self) -> list[TaskState]:
+        return [*filter(None, [self.running]), *self.beside.running.values()]
+
     def claims(self, now_s: float) -> list[Claim]:
-        return [self._claim(lane, now_s) for lane in self.queue.lanes()]
+        """Of the lanes that wait for the seat."""
+        return [self.claim(lane, now_s) for lane in self._lanes_for_seat(now_s)]
 
     def why_refused(self, task: Task, now_s: float) -> Why | None:
         """Why a task would be refused on arrival."""
-        too_large = self._admission.why_too_large(self.models[task.model], now_s)
-        return too_large or forecast.why_too_late(
-            task, self.queue, self.running, self.residency, now_s
-        )
+        model = self.models[task.model]
+        if (why := self._admission.why_too_large(model, now_s)) or task.deadline_at_s == math.inf:
+            return why
+        if self.beside.takes(model, now_s):
+            return forecast.why_too_late(task, [], None, self.residency, now_s)
+        lanes = self._lanes_for_seat(now_s)
+        return forecast.why_too_late(task, lanes, self.running, self.residency, now_s)
+
+    def _lanes_for_seat(self, now_s: float) -> list[Lane]:
+        lanes = self.queue.lanes()
+        return [lane for lane in lanes if not self.beside.takes(self.models[lane.model], now_s)]
 
     def _record(self, event: events.Event, now_s: float) -> Iterator[Action]:
         match event:
@@ -70,7 +86,9 @@ class Seat:
             case events.Wanted(model, priority):
                 self._want(model, priority, now_s)
             case events.Dismissed(model, within_s):
-                yield from self._dismiss(self.models[model], within_s, now_s)
+                yield from self._dismiss(self.residency.holder(model), within_s, now_s)
+            case events.Kept(model, for_s):
+                self.residency.holder(model).stay.kept_for_s = for_s
             case events.Cancelled(task_id):
                 yield from self._cancel(task_id)
             case events.Progressed(task_id, usage) if running := self._running(task_id):
@@ -83,9 +101,10 @@ class Seat:
                     running.paused_at_s = now_s
                     self.queue.add(running)
             case events.Finished(task_id) if running := self._running(task_id):
-                self._vacate(running, now_s)
                 name = running.task.model
-                self._linger.served(running, now_s, more_wait=bool(self.queue.lanes(name)))
+                if running is self.running:
+                    self._linger.served(running, now_s, more_wait=bool(self.queue.lanes(name)))
+                self._vacate(running, now_s)
                 yield from self.residency.served(self.models[name], running.usage, now_s)
             case events.Loaded(model, seconds):
                 self.residency.loaded(self.models[model], seconds, now_s)
@@ -113,7 +132,8 @@ class Seat:
                     yield action
 
     def _running(self, task_id: int) -> TaskState | None:
-        return self.running if self.running and self.running.task.id == task_id else None
+        has_seat = self.running and self.running.task.id == task_id
+        return self.running if has_seat else self.beside.running.get(task_id)
 
     def _admit(self, task: Task, now_s: float) -> Iterator[Action]:
         why = self.why_refused(task, now_s)
@@ -144,7 +164,8 @@ class Seat:
             yield Stop(entry.task, Why(Reason.CANCELLED))
 
     def _vacate(self, running: TaskState, now_s: float) -> None:
-        self.running = None
+        if self.beside.running.pop(running.task.id, None) is None:
+            self.running = None
         self.queue.lane(running.task).served_s = now_s
 
     def _fail_load(
@@ -169,44 +190,69 @@ class Seat:
         self, model: str, why: Why, error: HotseatError | None = None
     ) -> Iterator[Action]:
         """What has been computed lives in the worker, and goes with it."""
-        if self.running and self.running.task.model == model:
-            running, self.running = self.running, None
+        for running in self.computing:
+            if running.task.model != model:
+                continue
+            if self.beside.running.pop(running.task.id, None) is None:
+                self.running = None
             if not running.cancelled:
                 yield Fail(running.task, why, error)
         yield from self._fail(self.queue.paused(model), why, error)
 
     def _end_stalls(self, now_s: float) -> Iterator[Action]:
-        limit_s, changing = self.policy.stall_s, self.residency.changing
-        if self.running:
-            model = self.models[self.running.task.model]
+        limit_s = self.policy.stall_s
+        quiet = [(model, model.active_at_s) for model in self.residency.loading]
+        for running in self.computing:
+            model = self.models[running.task.model]
             runaway_s = model.stay.must_leave_since_s
-            since_s = min(self.running.progressed_s, now_s if runaway_s is None else runaway_s)
-        elif changing and changing.state is ModelState.LOADING:
-            model, since_s = changing, changing.active_at_s
-        else:
-            return
-        if now_s < since_s + limit_s:
+            quiet.append(
+                (model, min(running.progressed_s, now_s if runaway_s is None else runaway_s))
+            )
+        for model, since_s in quiet:
             self._wake_at(since_s + limit_s, now_s)
-            return
-        why = Why(Reason.STALLED, stalled_s=now_s - since_s, limit_s=limit_s)
-        if model.state is ModelState.LOADING:
-            yield from self._fail(self.queue.heads(model.name), why)
-        yield from self._fail_started(model.name, why)
-        yield self.residency.unload(model, why, now_s)
+            if now_s < since_s + limit_s or model.state is ModelState.UNLOADING:
+                continue
+            why = Why(Reason.STALLED, stalled_s=now_s - since_s, limit_s=limit_s)
+            if model.state is ModelState.LOADING:
+                yield from self._fail(self.queue.heads(model.name), why)
+            yield from self._fail_started(model.name, why)
+            yield self.residency.unload(model, why, now_s)
 
     def _release(self, now_s: float) -> Iterator[Action]:
-        claims = self.claims(now_s)
-        awaited = {claim.lane.model for claim in claims if claim.held is None}
+        claims = [self.claim(lane, now_s) for lane in self.queue.lanes()]
+        awaited = {
+            self.residency.holder(claim.lane.model).name for claim in claims if claim.held is None
+        }
         if not any(claim.lane.model == self._switching_to for claim in claims):
             self._switching_to = None
-        in_use = {entry.task.model for entry in self.queue.paused()}
-        if self.running:
-            in_use.add(self.running.task.model)
+        in_use = {entry.task.model for entry in (*self.queue.paused(), *self.computing)}
         if self._switching_to and self.models[self._switching_to].stay.must_leave is None:
             in_use.add(self._switching_to)
         yield from self.residency.releases(in_use, awaited, now_s)
         for model in self.residency.residents:
             self._wake_at(model.idle_until_s, now_s)
+
+    def _advance_beside(self, now_s: float) -> Iterator[Action]:
+        for lanes in self.beside.lanes_by_process(now_s):
+            while claims := [self.claim(lane, now_s) for lane in lanes if lane.entries]:
+                for claim in claims:
+                    self._wake_at(claim.latest_start_s, now_s)
+                if (turn := ordering.next_turn(claims, now_s)) is None:
+                    break
+                entry, why = turn.claim.lane.head, Why(Reason.BESIDE)
+                if self.beside.is_occupied(model := self.models[entry.task.model], self.running):
+                    break
+                if self.residency.can_take_over(model):
+                    yield self.residency.take_over(model, why, now_s)
+                if refused := self._why_cannot_start(entry, model, now_s):
+                    yield from self._fail([entry], refused)
+                elif model.state is ModelState.RESIDENT:
+                    yield from self._start(entry, why, now_s, beside=True)
+                elif self.beside.takes(model, now_s):  # another may have just taken its place
+                    self._wake_at(now_s + self.policy.stall_s, now_s)
+                    yield self.residency.load(model, why, now_s, beside=True)
+                else:
+                    break
 
     def _advance(self, now_s: float) -> Iterator[Action]:
         while self.residency.changing is None:
@@ -221,6 +267,10 @@ class Seat:
                 continue
             entry = turn.claim.lane.head
             model = self.models[entry.task.model]
+            if self.beside.holds_up(model, now_s):
+                return
+            if self.residency.can_take_over(model):
+                yield self.residency.take_over(model, turn.why, now_s)
             if why := self._why_cannot_start(entry, model, now_s):
                 yield from self._fail([entry], why)
             elif model.state is not ModelState.RESIDENT:
@@ -230,15 +280,21 @@ class Seat:
             else:
                 yield from self._start(entry, turn.why, now_s)
 
-    def _start(self, entry: TaskState, why: Why, now_s: float) -> Iterator[Action]:
-        self._switching_to = None
+    def _start(
+        self, entry: TaskState, why: Why, now_s: float, *, beside: bool = False
+    ) -> Iterator[Action]:
+        if not beside or self._switching_to == entry.task.model:
+            self._switching_to = None
         self.queue.remove(entry.task.id)
         if entry.loads_only:
             self._linger.last = entry
             return
         entry.start(now_s)
         entry.reached_bound |= why.reason is Reason.BOUND_REACHED
-        self.running = entry
+        if beside:
+            self.beside.running[entry.task.id] = entry
+        else:
+            self.running = entry
         self._wake_at(now_s + self.policy.stall_s, now_s)
         yield Start(entry.task, why)
 
@@ -264,7 +320,7 @@ class Seat:
             return Turn(claim, Why(Reason.FIRST_IN_LINE, waited_s=waited_s))
         return ordering.turn_around_pauses(claims, self.policy, now_s)
 
-    def _claim(self, lane: Lane, now_s: float) -> Claim:
+    def claim(self, lane: Lane, now_s: float) -> Claim:
         model = self.models[lane.model]
         held = self._admission.why_must_wait(model, now_s)
         gauge = self.residency.gauge
@@ -272,7 +328,7 @@ class Seat:
             held = held or (None if lane.head.started else gauge.why())
         return Claim(
             lane,
-            model.state is ModelState.RESIDENT,
+            model.state is ModelState.RESIDENT or self.residency.can_take_over(model),
             self.residency.switch_s(model, now_s),
             model.costs.run_s(lane.head.task),
             ordering.bound_s(self.policy, lane, model.costs.expected_load_s),

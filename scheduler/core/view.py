@@ -13,6 +13,8 @@ from scheduler.core.seat import Seat
 from scheduler.core.tasks import Priority, Task
 from scheduler.memory.sample import Sample
 
+RunningTask = TaskState  # a copy, for those who may not import the queue
+
 
 @dataclass(frozen=True, slots=True)
 class ModelView:
@@ -70,6 +72,12 @@ class SeatView:
     def running(self) -> TaskState | None:
         return self._seat.running and replace(self._seat.running)
 
+    def running_beside(self) -> list[TaskState]:
+        return list(map(replace, self._seat.beside.running.values()))
+
+    def is_computing(self, name: str) -> bool:
+        return any(entry.task.model == name for entry in self._seat.computing)
+
     def waiting_tasks(self, priority: Priority) -> int:
         lanes = self._seat.queue.lanes()
         return sum(len(lane.entries) for lane in lanes if lane.priority is priority)
@@ -83,18 +91,26 @@ class SeatView:
         busy = Reason.LINGERING if seat.lingering else Reason.SEAT_BUSY
         busy = Reason.SWITCHING if self.is_switching() else busy
         jobs: dict[str, QueuedJob] = {}
-        starts = forecast.expected_starts(seat.claims(now_s), busy_s, self._residency)
-        for claim, entry, start_s in starts:
-            if job := jobs.get(entry.task.job):
-                job.tasks += 1
-            elif not entry.loads_only:
-                start_s = max(0, claim.latest_start_s - now_s) if claim.held else start_s
-                why = claim.held or Why(Reason.PAUSED if entry.started else busy)
-                jobs[entry.task.job] = QueuedJob(entry.task, now_s - entry.arrived_s, start_s, why)
+        lines = [(seat.claims(now_s), busy_s, busy)] + [
+            ([seat.claim(lane, now_s) for lane in lanes], 0, Reason.MODEL_BUSY)
+            for lanes in seat.beside.lanes_by_process(now_s)
+        ]
+        for claims, ahead_s, reason in lines:
+            for claim, entry, start_s in forecast.expected_starts(claims, ahead_s, self._residency):
+                if job := jobs.get(entry.task.job):
+                    job.tasks += 1
+                elif not entry.loads_only:
+                    start_s = max(0, claim.latest_start_s - now_s) if claim.held else start_s
+                    why = claim.held or Why(Reason.PAUSED if entry.started else reason)
+                    waited_s = now_s - entry.arrived_s
+                    jobs[entry.task.job] = QueuedJob(entry.task, waited_s, start_s, why)
         return list(jobs.values())
 
     def why_refused(self, task: Task) -> Why | None:
         return self._seat.why_refused(task, self._now_s())
+
+    def why_too_large(self, needed_bytes: int) -> Why | None:
+        return self._residency.admission.why_over_machine(needed_bytes)
 
     def why_held_up(self, model: str) -> Why | None:
         """Why memory allows no optional work on this model now."""

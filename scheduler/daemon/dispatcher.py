@@ -12,7 +12,7 @@ from typing import Any
 from scheduler.core import actions, events
 from scheduler.core.actions import Reason
 from scheduler.core.costs import Costs
-from scheduler.core.models import ModelFacts
+from scheduler.core.models import ModelFacts, ModelState
 from scheduler.core.policy import Policy
 from scheduler.core.seat import Seat
 from scheduler.core.tasks import Priority, Task
@@ -26,12 +26,13 @@ from scheduler.daemon.storage.history import History
 from scheduler.engines.engine_set import EngineSet
 from scheduler.engines.work import Call, CallEvent, Done, LoadOnly, Order, Outcome, Step
 from scheduler.errors import Fault, HotseatError
+from scheduler.memory.sample import Footprint
 from scheduler.memory.sensor import SENSOR_ERRORS, Sensor
 
 log = logging.getLogger(__name__)
 
 OLDEST_USEFUL_SAMPLE_S = 1
-ROUTINE_STARTS = (Reason.RESIDENT, Reason.FIRST_IN_LINE)
+ROUTINE_STARTS = (Reason.RESIDENT, Reason.FIRST_IN_LINE, Reason.BESIDE)
 
 
 async def _nothing_to_compute() -> AsyncIterator[CallEvent]:
@@ -91,14 +92,15 @@ class Dispatcher:
         if self.view.state(model):
             self._tell(events.Dismissed(model, within_s))
 
+    def keep(self, model: str, for_s: float) -> None:
+        self._tell(events.Kept(model, for_s))
+
     def set_costs(self, model: str, costs: Costs) -> None:
         self._tell(events.Profiled(model, costs))
 
     def sample(self, just_prepared: str | None = None) -> None:
         """Tells the core the state of memory."""
-        found = ((name, record.driver.footprint()) for name, record in self._records.items())
-        footprints = {name: held for name, held in found if held}
-        foreign = self._engines.foreign_models()
+        footprints, foreign = self._footprints(), self._engines.foreign_models()
         self._sampled_s, sample = now_s(), None
         try:
             sample = replace(self._sensor.sample(footprints, now_s()), foreign=foreign)
@@ -120,6 +122,17 @@ class Dispatcher:
         for task in self._background:
             task.cancel()
         await asyncio.gather(*self._background, return_exceptions=True)
+
+    def _footprints(self) -> dict[str, Footprint]:
+        """A process that twins share counts once, for the one that the core has in memory."""
+        found: dict[str, tuple[str, Footprint]] = {}
+        for name, record in self._records.items():
+            if held := record.driver.footprint():
+                process = (record.facts and record.facts.process_key) or name
+                holds = self.view.state(name) not in (None, ModelState.ABSENT)
+                if holds or process not in found:
+                    found[process] = name, held
+        return dict(found.values())
 
     def _add_model(self, model: str, facts: ModelFacts) -> None:
         self._tell(events.Prepared(model, facts, self._history.costs(model, facts.identity)))
@@ -165,6 +178,9 @@ class Dispatcher:
             case actions.Unload(model, why):
                 log.info("unloading %s: %s", model, why)
                 self._spawn(self._unload(model))
+            case actions.TakeOver(model, _, twin):
+                self._history.event("handed_over", model=twin)
+                self._history.event("adopted", model=model, ours=True)
             case actions.KeepSpare(keep, why):
                 log.info("memory: %s", why)
                 self._engines.keep_spare(keep)

@@ -32,11 +32,9 @@ class OutsideChanges:
         self, present: Collection[str], foreign: Collection[str], just_prepared: str | None
     ) -> Iterator[events.Event]:
         """A model that was there before it was prepared is adopted, and nobody is blamed for it."""
-        running = self._seat.running()
         for name, record in self._catalog.records.items():
             is_local = record.facts and record.facts.kind is not ModelKind.REMOTE
-            is_computing = running and running.task.model == name
-            if not record.driver.traits.is_shared or not is_local or is_computing:
+            if not record.driver.traits.is_shared or not is_local or self._seat.is_computing(name):
                 continue
             if name in present and self._seat.state(name) is ModelState.ABSENT:
                 yield self._note(name, ours=True, is_bypass=name != just_prepared)

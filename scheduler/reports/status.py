@@ -52,7 +52,7 @@ def activity(status: Json) -> str:
             return f"Downloading {name}: {done} of {total}"
         if model["state"] in ("loading", "unloading"):
             return f"{model['state'].capitalize()} {name}"
-    if running := status["running"]:
+    if running := status["running"] or next(iter(status["running_beside"]), None):
         return (
             f"Running job {running['job']} on {running['model']}: {running['prompt_tokens']} "
             f"tokens read, {running['output_tokens']} written"

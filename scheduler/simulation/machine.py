@@ -38,9 +38,9 @@ class Machine:
         self._step_s = step_s
         self._agenda: list[tuple[float, int, Callable[[], None]]] = []
         self._order = count()
-        self._computing: Computing | None = None
+        self._computing: dict[int, Computing] = {}
         self._paused: dict[int, Computing] = {}
-        self._loading: actions.Load | None = None
+        self._loading: dict[str, actions.Load] = {}
         for model in costs:
             self.tell(events.Prepared(model, ModelFacts(0), costs[model]))
 
@@ -69,32 +69,30 @@ class Machine:
             self._carry_out(action)
 
     def _carry_out(self, action: actions.Action) -> None:
-        computing = self._computing
         match action:
             case actions.Load(model):
-                self._loading, load_s = action, self._costs[model].expected_load_s
+                self._loading[model], load_s = action, self._costs[model].expected_load_s
                 self.at(self.now_s + load_s, partial(self._end_load, action, load_s))
             case actions.Unload(model):
                 self._lose_work(model)
                 unload_s = self._costs[model].expected_unload_s
                 self.at(self.now_s + unload_s, events.Unloaded(model, unload_s))
             case actions.Start(task):
-                self._computing = self._paused.pop(task.id, None) or Computing(task)
-                self._step(self._computing)
-            case actions.Pause(task) if computing:
+                self._computing[task.id] = self._paused.pop(task.id, Computing(task))
+                self._step(self._computing[task.id])
+            case actions.Pause(task) if computing := self._computing.get(task.id):
                 computing.interrupt = events.Paused(task.id)
-            case actions.Stop(task) if computing and computing.task == task:
+            case actions.Stop(task) if computing := self._computing.get(task.id):
                 computing.interrupt = events.Finished(task.id)
 
     def _lose_work(self, model: str) -> None:
-        if self._computing and self._computing.task.model == model:
-            self._computing = None
-        if self._loading and self._loading.model == model:
-            self._loading = None
+        others = (one for one in self._computing.values() if one.task.model != model)
+        self._computing = {one.task.id: one for one in others}
+        self._loading.pop(model, None)
 
     def _end_load(self, load: actions.Load, seconds: float) -> None:
-        if self._loading is load:
-            self._loading = None
+        if self._loading.get(load.model) is load:
+            del self._loading[load.model]
             self.tell(events.Loaded(load.model, seconds))
 
     def _step(self, computing: Computing) -> None:
@@ -105,19 +103,18 @@ class Machine:
         self.at(self.now_s + step_s, partial(self._end_step, computing, total_s))
 
     def _end_step(self, computing: Computing, total_s: float) -> None:
-        if computing is not self._computing:
-            return
         task = computing.task
+        if task.id not in self._computing:
+            return
         self.tell(events.Progressed(task.id, self._usage(task, computing.done_s / (total_s or 1))))
-        if computing is not self._computing:
+        if task.id not in self._computing:
             return
         if computing.done_s >= total_s:
-            self._computing = None
+            del self._computing[task.id]
             self.tell(events.Finished(task.id))
             self.on_answer(task)
         elif interrupt := computing.interrupt:
-            self._computing, computing.interrupt = None, None
-            self._paused[task.id] = computing
+            computing.interrupt, self._paused[task.id] = None, self._computing.pop(task.id)
             self.tell(interrupt)
         else:
             self._step(computing)

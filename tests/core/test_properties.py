@@ -18,13 +18,13 @@ from scheduler.memory.sample import KernelLevel, Paging
 from scheduler.units import GIB, MIB
 from tests.support.core import World
 
-# A is the generator, E a light embedder and R a remote model.
-SIZES_GIB = {"A": 6, "B": 3, "C": 6, "E": 0.5, "R": 0}
-HEAVY = set("ABC")
+# A is the generator, E a light embedder and R a remote model. T and U are twins.
+SIZES_GIB = {"A": 6, "B": 3, "C": 6, "E": 0.5, "R": 0, "T": 3, "U": 3}
+HEAVY = set("ABCTU")
 
 seeded = settings(max_examples=150, derandomize=True, database=None, deadline=None)
 moments = st.integers(0, 600).map(lambda tenths: tenths / 10)
-models = st.sampled_from("ABCER")
+models = st.sampled_from("ABCERTU")
 priorities = st.sampled_from(Priority)
 runs = st.sampled_from([0.1, 1, 3, 12])
 deadlines = st.sampled_from([math.inf, math.inf, 2, 15])
@@ -46,7 +46,7 @@ TROUBLES = {
     "change": conditions,
     "fail the sensor": st.none(),
     "dismiss": st.tuples(models, st.sampled_from([0, 5])),
-    "load outside": st.sampled_from([*"ABCE", "foreign"]),
+    "load outside": st.sampled_from([*"ABCET", "foreign"]),
     "fail an unload": st.sampled_from("ABCE"),
 }
 faults = st.lists(
@@ -59,6 +59,8 @@ def play(sends, troubles, one_resident):
     world = World(sizes_gib=(6, 3, 6), one_resident=one_resident, generator="A", idle_unload_s=20)
     for name, kind in (("E", ModelKind.EMBEDS), ("R", ModelKind.REMOTE)):
         world.add_model(name, SIZES_GIB[name], kind, idle_unload_s=20)
+    for name in "TU":
+        world.add_model(name, 3, ModelKind.GENERATES, idle_unload_s=20, process_key="weights")
     world.watch_memory(80)
     world.change(70, per_s=Paging(), kernel_level=KernelLevel.NORMAL)
     world.at(120, lambda: world.tell(events.Sampled(world.sample())))
@@ -86,17 +88,17 @@ def play(sends, troubles, one_resident):
 
 def replay(log):
     """Each entry, with what the log so far says is resident, loading, unloading and computing."""
-    now = SimpleNamespace(
-        resident=set(), loading=set(), unloading=set(), computing=None, sample=None
-    )
+    now = SimpleNamespace(resident=set(), loading=set(), unloading=set(), computing={}, sample=None)
     for _, item in log:
         yield item, now
         left = None
         match item:
             case actions.Start(task):
-                now.computing = task
-            case events.Finished() | events.Paused():
-                now.computing = None
+                now.computing[task.id] = task.model
+            case events.Finished(task_id) | events.Paused(task_id):
+                now.computing.pop(task_id, None)
+            case actions.TakeOver(model, _, left):
+                now.resident.add(model)
             case actions.Load(model):
                 now.loading.add(model)
             case actions.Unload(left):
@@ -115,8 +117,7 @@ def replay(log):
             case events.Sampled(sample):
                 now.sample = sample
         now.resident.discard(left), now.loading.discard(left)
-        if now.computing and now.computing.model == left:
-            now.computing = None
+        now.computing = {task: model for task, model in now.computing.items() if model != left}
 
 
 @seeded
@@ -124,14 +125,19 @@ def replay(log):
 def test_one_model_computes_at_a_time_and_it_is_the_one_that_was_named(sends, troubles, one):
     world, _ = play(sends, troubles, one)
     for item, now in replay(world.log):
+        computing = set(now.computing.values())
+        is_seat_free = not (HEAVY & (computing | now.loading) or now.unloading)
         match item:
             case actions.Start(task):
                 named, _, _, priority, _ = sends[task.id]
                 assert (task.model, task.priority) == (named, priority) and named in now.resident
-                assert not (now.computing or now.loading or now.unloading)
-            case actions.Load():
-                assert not (now.computing or now.loading or now.unloading)
-            case actions.Unload(model, why) if now.computing and now.computing.model == model:
+                assert is_seat_free if named in HEAVY else named == "R" or named not in computing
+            case actions.Load(model):
+                assert is_seat_free or model not in HEAVY
+                assert not (model in "TU" and set("TU") & (now.resident | now.unloading))
+            case actions.TakeOver(_, _, twin):
+                assert twin in now.resident - computing
+            case actions.Unload(model, why) if model in computing:
                 assert why.reason in (Reason.STALLED, Reason.THRASHING)
 
 
@@ -143,7 +149,7 @@ def test_a_second_model_loads_only_into_room_on_a_calm_machine(sends, troubles, 
     for item, now in replay(world.log):
         if not isinstance(item, actions.Load) or item.model == "R":
             continue
-        assert not (one and now.resident - {"R"})
+        assert not (one and (now.resident | now.loading) - {"R"})
         if item.model in HEAVY and now.resident & HEAVY:
             needed = SIZES_GIB[item.model] * GIB
             assert now.sample.room_bytes >= needed + int(16 * GIB * RESERVE_SHARE)
@@ -221,7 +227,7 @@ def test_every_task_ends_exactly_once(sends, troubles, one):
             case actions.Start(task):
                 assert not ends[task.id]
     assert ends == {task.id: 1 for task in tasks}
-    assert len(world.seat.queue) == 0 and world.seat.running is None
+    assert len(world.seat.queue) == 0 and not world.seat.computing
 
 
 @seeded
@@ -239,6 +245,8 @@ def test_the_oldest_waiter_of_each_lane_starts_within_its_bound(sends, one):
             case actions.Start(task, why):
                 since_s, lane = arrived[task.id]
                 due_s = max(since_s, last_left.get(lane, 0)) + WAIT_BOUNDS_S[task.priority]
+                if why.reason is Reason.BESIDE:  # it takes nobody's turn
+                    continue
                 ahead = [(other, r) for when_s, other, r in started if when_s > due_s]
                 forced = (Reason.BOUND_REACHED, Reason.PAUSED, Reason.URGENT)
                 unforced = [r for _, r in ahead if r not in forced]

@@ -33,16 +33,16 @@ class World(Machine):
         self.held_gib = dict(zip("ABC", sizes_gib, strict=False))
         self.others_gib, self.per_s, self.kernel_level = 2, Paging(), KernelLevel.NORMAL
 
-    def add_model(self, name, size_gib, kind, idle_unload_s=math.inf):
+    def add_model(self, name, size_gib, kind, idle_unload_s=math.inf, **facts):
         self._costs[name], self.held_gib[name] = self._costs["A"], size_gib
-        facts = ModelFacts(int(size_gib * GIB), idle_unload_s, kind=kind, can_pause=False)
+        facts = ModelFacts(int(size_gib * GIB), idle_unload_s, kind=kind, can_pause=False, **facts)
         self.tell(events.Prepared(name, facts, self._costs[name]))
 
     def load_outside(self, name):
         """As the daemon tells it: a sample that shows the model, and then the event."""
         if name not in self.seat.models:
             self.foreign_gib[name] = 5
-        elif self.view.state(name) is not ModelState.ABSENT:
+        elif self.seat.residency.holder(name).state is not ModelState.ABSENT:
             return
         self.tell(events.Sampled(self.sample(also=name)))
         self.tell(events.LoadedOutside(name, ours=name in self.seat.models))

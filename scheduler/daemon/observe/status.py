@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from scheduler.aliases import Json
 from scheduler.core.tasks import Task
-from scheduler.core.view import SeatView
+from scheduler.core.view import RunningTask, SeatView
 from scheduler.daemon.catalog import ModelCatalog, ModelRecord
 from scheduler.daemon.clock import now_s
 from scheduler.daemon.dispatcher import Dispatcher
@@ -15,9 +15,11 @@ MOST_LISTED_JOBS = 1000
 
 def status(settings: Settings, catalog: ModelCatalog, dispatcher: Dispatcher) -> Json:
     seat, queue = dispatcher.view, dispatcher.view.queue()
+    running = seat.running()
     return {
         "resident": seat.residents(),
-        "running": _running(seat),
+        "running": running and _running(running),
+        "running_beside": list(map(_running, seat.running_beside())),
         "queue": [
             _task(job.first_task)
             | {
@@ -44,9 +46,7 @@ def _task(task: Task) -> Json:
     return {"job": task.job, "model": task.model, "priority": task.priority}
 
 
-def _running(seat: SeatView) -> Json | None:
-    if (running := seat.running()) is None:
-        return None
+def _running(running: RunningTask) -> Json:
     return _task(running.task) | {
         "running_s": now_s() - running.running_since_s,
         "prompt_tokens": running.usage.prompt_tokens,

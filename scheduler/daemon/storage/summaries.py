@@ -82,7 +82,7 @@ QUERIES = (
         "changes",
         f"""SELECT at_s, kind, model, reason, json_extract(facts, '$.seconds') FROM events new
         WHERE {_CHOSEN} AND (
-            kind IN ('load', 'loaded', 'unload', 'unloaded', 'lost')
+            kind IN ('load', 'loaded', 'unload', 'unloaded', 'lost', 'handed_over')
             OR kind IN ('adopted', 'bypassed') AND json_extract(facts, '$.ours')
         ) ORDER BY id""",
     ),

@@ -77,7 +77,7 @@ def stays(records: Records) -> Iterator[PastStay]:
     came_s = {model: max(times_s[0], records.since_s) for model, times_s in seen_s.items()}
     for change in records.changes:
         if (from_s := came_s.pop(change.model, None)) is not None:
-            if change.kind in ("unload", "unloaded", "lost"):
+            if change.kind in ("unload", "unloaded", "lost", "handed_over"):
                 yield PastStay(change.model, min(from_s, change.at_s), change.at_s)
             elif change.kind != "loaded":
                 yield from cut_short(change.model, from_s, change.at_s)
