@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.14; 
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test package-test system-test lint install prerequisites lock
+.PHONY: demo test parity-test package-test system-test lint install prerequisites lock
 
 demo: $(READY)
 	@$(BIN)/hotseat demo
@@ -15,6 +15,9 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m compileall -q scheduler
 	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
+
+parity-test: $(READY)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup tests/ollama/parity/test_*.py
 
 package-test: $(READY)
 	$(BIN)/pytest tests/packaging/test_*.py

@@ -1,12 +1,10 @@
 """hotseat in front of a real Ollama."""
 
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import mean, median, stdev
+from statistics import mean, stdev
 
-import httpx
 import numpy as np
 from scipy.stats import spearmanr
 
@@ -14,8 +12,6 @@ from benchmarks import public, systems, workloads
 from benchmarks.command_line import run_figures
 from tests.support import ollama as support
 from tests.support.prose import prose
-
-PAIRS = 40
 
 
 @contextmanager
@@ -28,45 +24,6 @@ def stack(program):
         with systems.fresh(models=models, listen=listen, ollama={"url": server.url}) as system:
             system.judge("generator", "The first loads the model.", ["Is it?"])
             yield system, server, f"http://{listen}"
-
-
-def overhead(ollama):
-    """Direct and through hotseat in turns, with the prompt cached, so that little else varies."""
-    with stack(ollama) as (system, server, url):
-        socket = httpx.HTTPTransport(uds=str(system.daemon.socket))
-        clients = {
-            "direct": server.http,
-            "port": httpx.Client(base_url=url, trust_env=False),
-            "socket": httpx.Client(base_url="http://localhost", transport=socket),
-        }
-
-        def seconds(client, stream, tokens):
-            options = {"num_predict": tokens, "temperature": 0}
-            body = {
-                "model": "generator",
-                "prompt": f"Continue this story: {prose(50, 0)}",
-                "stream": stream,
-                "options": options,
-            }
-            began_s = time.perf_counter()
-            with client.stream("POST", "/api/generate", json=body) as response:
-                return [time.perf_counter() - began_s for _ in response.iter_lines()][0]  # noqa: RUF015
-
-        for title, *how in (
-            ("1 token", False, 1),
-            ("16 tokens", False, 16),
-            ("64 tokens", False, 64),
-            ("first streamed", True, 2),
-        ):
-            rounds = [
-                {name: seconds(one, *how) for name, one in clients.items()} for _ in range(PAIRS)
-            ]
-            direct_ms = median(one["direct"] for one in rounds) * 1e3
-            more = (
-                f"{name} {median(one[name] - one['direct'] for one in rounds) * 1e3:+.1f} ms"
-                for name in ("port", "socket")
-            )
-            print(f"{title}: direct {direct_ms:.1f} ms;", ", ".join(more), flush=True)
 
 
 def one_state(ollama):
@@ -139,5 +96,5 @@ def intents(ollama, banking):
 
 
 if __name__ == "__main__":
-    figures = (overhead, one_state, agreement, intents)
+    figures = (one_state, agreement, intents)
     run_figures(__doc__, figures, ollama="the program", **public.PATHS)

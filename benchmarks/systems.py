@@ -18,7 +18,7 @@ from tests.support import ollama as support
 from tests.support.daemons import until
 
 CONTEXT = 4096
-THREADS = support.THREADS
+THREADS = support.threads()
 NO_END = {"2": -100}  # bans the stand-ins' end of turn, so that every reply has its full length
 
 

@@ -145,7 +145,11 @@ class Client:
     ) -> Text:
         messages = [{"role": "system", "content": system}] if system else []
         messages.append({"role": "user", "content": prompt})
-        sampling = {"max_tokens": max_tokens, "temperature": temperature}
+        sampling = {
+            "max_tokens": max_tokens,
+            "temperature": temperature,
+            "reasoning_effort": "none",
+        }
         reply = self.chat({"model": model, "messages": messages, "hotseat": timing, **sampling})
         [choice], job = reply["choices"], reply["hotseat"]["job"]
         return Text(choice["message"]["content"], reply["model"], choice["finish_reason"], job)

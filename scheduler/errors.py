@@ -18,6 +18,7 @@ class Fault(StrEnum):
     DEADLINE = "deadline_exceeded"
     NO_ROOM = "insufficient_memory"
     WORKER_DIED = "worker_died"
+    ENGINE_ERROR = "engine_error"
     ENGINE_AWAY = "engine_away"
     OWN_UPSTREAM = "own_upstream"
     STALLED = "stalled"

@@ -2,18 +2,20 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     Field,
     ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from scheduler import places
 from scheduler.core.policy import AUTO_NAMES, WAIT_BOUNDS_S, Policy
@@ -29,10 +31,28 @@ from scheduler.validation import (
     Seconds,
     SettingsTable,
     Size,
+    from_text,
     loopback,
     nearest_word,
     problems,
 )
+
+
+def _origin(text: str) -> str:
+    if not re.fullmatch(r"\*|[a-z*][\w+.*-]*://[^/\s]+", origin := re.sub(r"(?<!/)/$", "", text)):
+        raise ValueError(f'{text!r} is not an origin such as "http://localhost:3000" or "app://*"')
+    return origin
+
+
+def _host(text: str) -> str:
+    if not (found := re.fullmatch(r"(?:https?://)?([\w.*-]+|\[[\da-f:]+\])(:\d+)?/?", text)):
+        raise ValueError(f'{text!r} is not a host name such as "host.docker.internal"')
+    return found[1]
+
+
+CommaSeparated = from_text(lambda text: re.findall(r"[^\s,]+", text))  # as OLLAMA_ORIGINS is
+Origin = Annotated[str, AnyCase, AfterValidator(_origin)]
+Host = Annotated[str, AnyCase, AfterValidator(_host)]
 
 
 class FormatSettings(SettingsTable, Format):
@@ -68,6 +88,8 @@ class Settings(BaseSettings, EngineSettings):
 
     socket: Path = Field(default_factory=places.default_socket)
     listen: LoopbackAddress | None = None
+    allow_origins: Annotated[list[Origin], NoDecode, CommaSeparated] = Field([])
+    allow_hosts: Annotated[list[Host], NoDecode, CommaSeparated] = Field([])
     formats: dict[Annotated[str, AnyCase], FormatSettings] = Field({})
     generator: str | None = None
     judge: str | None = None

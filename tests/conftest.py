@@ -21,11 +21,10 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a server run in one process. Ollama's take longest, so they start first."""
+    """A module's tests share servers, so they run in one process. Ollama's take longest."""
     items.sort(key=lambda item: item.path.parent.name != "ollama")
     for item in items:
-        folder = item.path.parent.name
-        group = folder if folder == "ollama" else f"{folder}.{item.path.stem}"
+        group = f"{item.path.parent.name}.{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
 
 

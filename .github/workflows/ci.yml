@@ -58,6 +58,8 @@ jobs:
       - if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: make test
       - if: ${{ !cancelled() && steps.install.outcome == 'success' }}
+        run: make parity-test
+      - if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: make package-test
       - name: The real service manager, sensors and GPU
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}

@@ -36,7 +36,7 @@ class Rig:
 
     def start(self, residency: str) -> None:
         tables = {
-            "writer": {"engine": "ollama", "name": OLLAMA_MODEL, "threads": ollama.THREADS},
+            "writer": {"engine": "ollama", "name": OLLAMA_MODEL, "threads": ollama.threads()},
             "judge": {"source": self._small},
             "sliding": {"source": self.replaceable},
             "recurrent": {"source": self.tiny[1], "idle_unload": 3},

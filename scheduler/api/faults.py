@@ -1,15 +1,19 @@
 """Errors on the wire, in the shape that each route's clients expect."""
 
 import logging
+from contextlib import suppress
 
 from pydantic import ValidationError
+from pydantic_core import from_json
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from scheduler.aliases import Json
-from scheduler.api.http import reply
-from scheduler.errors import Fault, HotseatError
+from scheduler.api.http import dump, reply, server_sent_event
+from scheduler.engines.protocol import JUDGMENTS_PATH
+from scheduler.engines.work import RelayedError
+from scheduler.errors import Fault, HotseatError, invalid
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +27,7 @@ FAULTS_BY_STATUS = {
     413: (Fault.TOO_LARGE,),
     424: (Fault.BAD_MODEL_FILE, Fault.UNTRUSTED_READ, Fault.NO_ROOM),
     429: (Fault.QUEUE_FULL,),
-    502: (Fault.WORKER_DIED,),
+    502: (Fault.WORKER_DIED, Fault.ENGINE_ERROR),
     # CANNOT_START is for a database that was opened again, and is of a newer format.
     503: (Fault.SHUTTING_DOWN, Fault.STORAGE, Fault.ENGINE_AWAY, Fault.CANNOT_START),
     504: (Fault.STALLED,),
@@ -32,44 +36,69 @@ FAULTS_BY_STATUS = {
 STATUS = {fault: status for status, faults in FAULTS_BY_STATUS.items() for fault in faults}
 CLIENT_CLOSED = 499
 MOST_LISTED_PROBLEMS = 20
-OPENAI_PATH = "/v1/chat/completions"
-OLLAMA_PATHS = "/api/"
+ANTHROPIC_TYPES = {403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
 
 
-def openai_error(error: HotseatError, param: str | None = None) -> Json:
-    kind = error.fault
-    return {"error": {"message": error.message, "type": kind, "code": kind, "param": param}}
+def error_body(path: str, error: HotseatError, param: str | None = None) -> Json:
+    kind, message = error.fault, error.message
+    if path.startswith("/api/"):
+        return {"error": message, "error_type": kind}
+    if path.startswith("/v1/messages"):
+        status = STATUS.get(kind, 500)
+        theirs = ANTHROPIC_TYPES.get(
+            status, "api_error" if status >= 500 else "invalid_request_error"
+        )
+        return {"type": "error", "error": {"type": theirs, "message": message, "code": kind}}
+    if path.startswith("/v1/") and path != JUDGMENTS_PATH:
+        return {"error": {"message": message, "type": kind, "code": kind, "param": param}}
+    return {"detail": {"error_type": kind, "message": message}}
 
 
-def ollama_error(error: HotseatError) -> Json:
-    return {"error": error.message, "error_type": error.fault}
+def stream_error(path: str, error: HotseatError) -> bytes:
+    """The last part of a stream that has begun."""
+    body = error_body(path, error)
+    if not path.startswith("/v1/"):
+        return dump(body) + b"\n"
+    has_named_events = path.startswith(("/v1/messages", "/v1/responses"))
+    return server_sent_event(body, "error" if has_named_events else None)
 
 
 def refuse(
     request: Request, error: HotseatError, status: int | None = None, param: str | None = None
 ) -> Response:
-    status = status or STATUS.get(error.fault, 500)
+    body = error_body(request.scope["path"], error, param)
+    if error.fault is Fault.MALFORMED_JSON and "detail" in body:
+        problem = {"type": error.fault, "loc": ["body"], "msg": error.message}
+        return reply({"detail": [problem]}, 422)
     headers = {"retry-after": "1"} if error.fault is Fault.QUEUE_FULL else None
-    if request.url.path == OPENAI_PATH:
-        return reply(openai_error(error, param), status, headers)
-    if request.url.path.startswith(OLLAMA_PATHS):
-        return reply(ollama_error(error), status, headers)
-    if error.fault is Fault.MALFORMED_JSON:
-        return reply(
-            {"detail": [{"type": error.fault, "loc": ["body"], "msg": error.message}]}, 422
-        )
-    return reply({"detail": {"error_type": error.fault, "message": error.message}}, status, headers)
+    return reply(body, status or STATUS.get(error.fault, 500), headers)
+
+
+def _relayed(error: RelayedError) -> Response:
+    """Ollama's own reply, with our type added to it."""
+    data = error.data
+    with suppress(ValueError, TypeError, KeyError):
+        if isinstance((body := from_json(data))["error"], dict):
+            body["error"]["code"] = body["error"].get("code") or error.fault
+        else:
+            body["error_type"] = error.fault
+        data = dump(body)
+    response = Response(data, error.head.status)
+    response.raw_headers += error.head.headers
+    return response
 
 
 def respond_to(request: Request, error: Exception) -> Response:
     match error:
+        case RelayedError():
+            return _relayed(error)
         case HotseatError():
             return refuse(request, error)
         case ValidationError():
             return _invalid(request, error)
         case HTTPException():
             fault = Fault.NOT_FOUND if error.status_code == 404 else Fault.INVALID_REQUEST
-            message = f"{error.detail}: {request.method} {request.url.path}"
+            message = f"{error.detail}: {request.method} {request.scope['path']}"
             return refuse(request, HotseatError(fault, message), error.status_code)
         case ClientDisconnect():
             return Response(status_code=CLIENT_CLOSED)
@@ -88,7 +117,7 @@ def _invalid(request: Request, error: ValidationError) -> Response:
         }
         for problem in problems
     ]
-    if not request.url.path.startswith((OPENAI_PATH, OLLAMA_PATHS)):
+    if "detail" in error_body(request.scope["path"], invalid("")):
         return reply({"detail": detail}, 422)
     places = [".".join(map(str, problem["loc"])) or "body" for problem in problems]
     unknown = [problem["type"] == "extra_forbidden" for problem in problems]

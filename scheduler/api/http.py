@@ -22,6 +22,7 @@ else:
     from backports import zstd
 
 MOST_BODY_BYTES = 8 * MIB
+MOST_RELAYED_BYTES = 128 * MIB  # for images and sound
 MOST_NESTING = 200  # the JSON parser's own limit
 
 
@@ -38,13 +39,30 @@ def dump(body: Any) -> bytes:
     return to_json(body, inf_nan_mode="null")
 
 
-async def read_json(request: Request) -> tuple[Any, int]:
+def server_sent_event(body: Any, name: str | None = None) -> bytes:
+    return (f"event: {name}\n".encode() if name else b"") + b"data: " + dump(body) + b"\n\n"
+
+
+async def read_body(request: Request, most_bytes: int = MOST_BODY_BYTES) -> bytes:
+    """It may be asked for again, with a smaller limit."""
+    if not hasattr(request.state, "body"):
+        chunks, length = [], 0
+        async for chunk in request.stream():
+            chunks.append(chunk)
+            _check_size(length := length + len(chunk), most_bytes)
+        encoding = request.headers.get("content-encoding", "identity").lower()
+        request.state.body = _decompress(b"".join(chunks), encoding, most_bytes)
+    data: bytes = request.state.body
+    _check_size(len(data), most_bytes)
+    # Images are long strings. As many small values would take gigabytes, and stop the daemon.
+    if len(data) > MOST_BODY_BYTES and sum(map(data.count, b",[{")) > MOST_BODY_BYTES // 4:
+        _check_size(len(data), MOST_BODY_BYTES)
+    return data
+
+
+async def read_json(request: Request, most_bytes: int = MOST_BODY_BYTES) -> tuple[Any, int]:
     """The body, and its size in bytes."""
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        _check_size(body)
-    data = _decompress(body, request.headers.get("content-encoding", "identity").lower())
+    data = await read_body(request, most_bytes)
     try:
         return from_json(data, allow_inf_nan=False, cache_strings="none"), len(data)
     except ValueError as error:
@@ -76,7 +94,9 @@ async def while_connected(request: Request, work: Awaitable[T]) -> T:
 class ClosingStream(StreamingResponse):
     """Closes its source however it ends, which is what drops a departed client's job."""
 
-    def __init__(self, first: bytes, rest: AsyncGenerator[bytes], media_type: str) -> None:
+    def __init__(
+        self, first: bytes, rest: AsyncGenerator[bytes], media_type: str | None = None
+    ) -> None:
         async def parts() -> AsyncGenerator[bytes]:
             yield first
             async for part in rest:
@@ -90,20 +110,18 @@ class ClosingStream(StreamingResponse):
             await super().__call__(scope, receive, send)
 
 
-def _decompress(body: bytearray, encoding: str) -> bytes | bytearray:
+def _decompress(body: bytes, encoding: str, most_bytes: int) -> bytes:
     if encoding == "identity":
         return body
     if encoding != "zstd":
         message = f"Content-Encoding {encoding!r} is not supported; zstd is."
         raise HotseatError(Fault.UNSUPPORTED, message)
     try:
-        data = zstd.ZstdDecompressor().decompress(body, max_length=MOST_BODY_BYTES + 1)
+        return zstd.ZstdDecompressor().decompress(body, max_length=most_bytes + 1)
     except zstd.ZstdError as error:
         raise invalid(f"The body is not zstd: {error}.") from None
-    _check_size(data)
-    return data
 
 
-def _check_size(body: bytes | bytearray) -> None:
-    if len(body) > MOST_BODY_BYTES:
-        raise HotseatError(Fault.TOO_LARGE, f"The body is over {size(MOST_BODY_BYTES)}.")
+def _check_size(size_bytes: int, most_bytes: int) -> None:
+    if size_bytes > most_bytes:
+        raise HotseatError(Fault.TOO_LARGE, f"The body is over {size(most_bytes)}.")

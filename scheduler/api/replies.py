@@ -8,6 +8,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from scheduler.aliases import Json
+from scheduler.api.faults import stream_error
 from scheduler.api.http import ClosingStream, daemon_of, reply, while_connected
 from scheduler.daemon.generations import Generation
 from scheduler.daemon.jobs import Job
@@ -27,59 +28,67 @@ def account(job: Job) -> Json:
     return {"job": job.id, **times, **tokens}
 
 
-class GenerationReply(ABC):
-    """Sends a generation, whole or streamed. A subclass puts it in one API's words."""
+def account_of(generation: Generation) -> Json:
+    route, cut = generation.route, {"cut": generation.cut} if generation.cut else {}
+    routed = {"route": route.role, "reason": route.why.reason, "degraded": False}
+    return account(generation.job) | routed | cut
 
-    stream_type: str
 
-    def __init__(self, generation: Generation) -> None:
-        self.generation = generation
+async def run_whole(request: Request, generation: Generation) -> list[Step]:
+    async def collect() -> list[Step]:
+        steps = daemon_of(request).generations.run(generation, streamed=False)
+        return [step async for step in steps]
+
+    return await while_connected(request, collect())
+
+
+class StreamedReply(ABC):
+    """Sends a generation as it comes. A subclass puts it in one API's words."""
+
+    def __init__(self, generation: Generation, path: str) -> None:
+        self.generation, self.path = generation, path
 
     @abstractmethod
-    def whole(self, steps: list[Step]) -> Json: ...
-
-    @abstractmethod
-    def part(self, step: Step) -> bytes:
-        """Empty for a step that is kept for the ending."""
+    def part(self, step: Step) -> bytes: ...
 
     @abstractmethod
     def ending(self) -> bytes: ...
 
-    @abstractmethod
-    def failure(self, error: HotseatError) -> bytes:
-        """The last part of a stream that has begun."""
-
     def account(self) -> Json:
-        job, route = self.generation.job, self.generation.route
-        return account(job) | {"route": route.role, "reason": route.why.reason, "degraded": False}
+        return account_of(self.generation)
 
-    async def respond(self, request: Request, *, stream: bool) -> Response:
-        steps = daemon_of(request).generations.run(self.generation, streamed=stream)
-        if stream:
-            parts = self._parts(steps)
-            # The status line waits for the first part, so that an early failure gets a real status.
-            first = await while_connected(request, anext(parts))
-            return ClosingStream(first, parts, self.stream_type)
-
-        async def collect() -> list[Step]:
-            return [step async for step in steps]
-
-        return reply(self.whole(await while_connected(request, collect())))
+    async def begin(self, request: Request) -> tuple[bytes, AsyncGenerator[bytes]]:
+        """The status line waits for the first part, so that an early failure gets a real status."""
+        parts = self._parts(daemon_of(request).generations.run(self.generation, streamed=True))
+        return await while_connected(request, anext(parts)), parts
 
     async def _parts(self, steps: AsyncGenerator[Step]) -> AsyncGenerator[bytes]:
         begun = False
         try:
             async with aclosing(steps):
                 async for step in steps:
-                    if part := self.part(step):
-                        begun = True
-                        yield part
+                    begun = True
+                    yield self.part(step)
         except HotseatError as error:
             if not begun:
                 raise
-            yield self.failure(error)
+            yield stream_error(self.path, error)
         else:
             yield self.ending()
+
+
+class GenerationReply(StreamedReply):
+    """Sends a generation whole, or streamed."""
+
+    stream_type: str
+
+    @abstractmethod
+    def whole(self, steps: list[Step]) -> Json: ...
+
+    async def respond(self, request: Request, *, stream: bool) -> Response:
+        if stream:
+            return ClosingStream(*await self.begin(request), self.stream_type)
+        return reply(self.whole(await run_whole(request, self.generation)))
 
 
 def token_odds(odds: TokenOdds) -> Json:

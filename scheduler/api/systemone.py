@@ -2,31 +2,68 @@
 
 from base64 import b64encode
 from collections import Counter
+from contextlib import suppress
+from typing import Any
 
+from pydantic_core import from_json
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
 from scheduler.aliases import Json
-from scheduler.api.http import daemon_of, read_json, reply, while_connected
+from scheduler.api.http import daemon_of, read_body, read_json, reply, while_connected
+from scheduler.api.relay import sending
 from scheduler.api.replies import account
+from scheduler.api.requests import with_urls_priority
 from scheduler.core.actions import Reason
+from scheduler.core.policy import AUTO_NAMES
 from scheduler.daemon.jobs import Job, JobKind, new_job_id
 from scheduler.daemon.judgments.answering import Verdict, Verdicts
 from scheduler.daemon.judgments.request import JudgmentRequest
+from scheduler.engines.protocol import JUDGMENTS_PATH
+from scheduler.errors import HotseatError
 from scheduler.judging.questions import ChoiceQuestion, YesNoQuestion
 
 REQUEST_ID = "x-typesafe-request-id"
 ROUTINE = (Reason.CLEAR, Reason.JUDGE_NO_BETTER)
-UNKNOWN_DATE = "1970-01-01"  # the format requires one, and a GGUF file has none
 
 
 async def post_judgment(request: Request) -> Response:
-    body, size_bytes = await read_json(request)
+    body, size_bytes = await read_json(request, sending.most_bytes(request))
+    if name := await _decision_model(request, body):
+        return await _relay(request, name)
+    await read_body(request)  # which has the smaller limit
     judgment, judgments = JudgmentRequest.model_validate(body), daemon_of(request).judgments
+    if (options := with_urls_priority(request, judgment.hotseat)) is not judgment.hotseat:
+        judgment = judgment.model_copy(update={"hotseat": options})
     answering = judgments.answer(judgment, size_bytes, JobKind.LIVE, new_job_id())
     job, verdicts = await while_connected(request, answering)
     return reply(make_reply(judgment, job, verdicts), headers={REQUEST_ID: job.id})
+
+
+async def _decision_model(request: Request, body: Any) -> str | None:
+    """The name of the model, if its engine answers this route for it."""
+    daemon, name = daemon_of(request), isinstance(body, dict) and body.get("model")
+    if not (daemon.engines.ollama and isinstance(name, str)) or name in AUTO_NAMES:
+        return None
+    with suppress(HotseatError):  # the judgment will meet it again, and knows when to wait
+        if (record := await daemon.catalog.find(name)).driver.traits.is_shared:
+            if record.facts is None:
+                await daemon.catalog.prepare(record)
+            return name if record.driver.answers_judgments else None
+    return None
+
+
+async def _relay(request: Request, name: str) -> Response:
+    """Each answer says where it came from, as hotseat's own do."""
+    response = await sending.relay(request, await sending.read_request(request), name)
+    with suppress(ValueError, TypeError, KeyError, AttributeError):
+        body = from_json(bytes(response.body))
+        origin = {key: body["hotseat"][key] for key in ("route", "reason", "degraded")}
+        for answer in body["answers"].values():
+            answer["hotseat"] = {"model": name, "close_call": False} | origin
+        return reply(body, headers={REQUEST_ID: body["hotseat"]["job"]})
+    return response
 
 
 def make_reply(request: JudgmentRequest, job: Job, verdicts: Verdicts) -> Json:
@@ -89,29 +126,4 @@ def _answer(verdict: Verdict) -> Json:
     return fields
 
 
-async def get_models(request: Request) -> Response:
-    """One reply serves both kinds of client: System One's read `models`, and OpenAI's `data`."""
-    settings = daemon_of(request).settings
-    roles = {settings.judge: "The judge", settings.generator: "The generator"}
-    described = {name: roles.get(name, "A model") for name in settings.models}
-    if settings.generator or settings.judge:
-        described["auto"] = "Reads the generator, and sends close calls to the judge"
-    return reply(
-        {
-            "models": [
-                {"name": name, "description": text, "release_date": UNKNOWN_DATE}
-                for name, text in described.items()
-            ],
-            "object": "list",
-            "data": [
-                {"id": name, "object": "model", "created": 0, "owned_by": "hotseat"}
-                for name in described
-            ],
-        }
-    )
-
-
-ROUTES = [
-    Route("/v1/systemone", post_judgment, methods=["POST"]),
-    Route("/v1/models", get_models),
-]
+ROUTES = [Route(JUDGMENTS_PATH, post_judgment, methods=["POST"])]

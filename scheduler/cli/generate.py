@@ -50,6 +50,7 @@ def generate(
         max_tokens=max_tokens,
         temperature=temperature,
         seed=seed,
+        reasoning_effort="none",
         response_format=json_schema and {"type": "json_schema", "json_schema": json_schema},
         hotseat=given(priority=priority, deadline_s=deadline),
     )

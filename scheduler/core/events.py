@@ -75,6 +75,7 @@ class Kept(ModelEvent):
 @dataclass(frozen=True)
 class Loaded(ModelEvent):
     seconds: float
+    facts: ModelFacts | None = None  # where the load has corrected them
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,8 @@ class Seat:
                     self._linger.served(running, now_s, more_wait=bool(self.queue.lanes(name)))
                 self._vacate(running, now_s)
                 yield from self.residency.served(self.models[name], running.usage, now_s)
-            case events.Loaded(model, seconds):
+            case events.Loaded(model, seconds, facts):
+                self.models[model].facts = facts or self.models[model].facts
                 self.residency.loaded(self.models[model], seconds, now_s)
             case events.LoadFailed(name, error) if self.models[name].state is ModelState.LOADING:
                 yield from self._fail_load(self.models[name], error, now_s)

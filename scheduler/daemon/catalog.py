@@ -4,7 +4,8 @@ import asyncio
 import difflib
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 from scheduler.core import routing
@@ -67,16 +68,27 @@ class ModelCatalog:
         name, listed = asked_for[:200], [driver.name for driver in self._engines.drivers]
         nearest = ", ".join(difflib.get_close_matches(name, listed, len(listed) or 1, 0))
         where = ", here or in Ollama" if self._engines.ollama else ""
-        problem = f"There is no model called {name!r}{where}."
+        problem = f"model {name!r} not found{where}."  # Ollama's words, which clients look for
         if name in AUTO_NAMES:
             problem = "`auto` needs a `generator` or a `judge` in the settings."
         raise HotseatError(
             Fault.UNKNOWN_MODEL, f"{problem} The settings name: {nearest or 'no models'}."
         )
 
-    async def prepare(self, record: ModelRecord, until_s: float = math.inf) -> ModelFacts:
+    async def prepare(
+        self,
+        record: ModelRecord,
+        until_s: float = math.inf,
+        first: Callable[[], Awaitable[None]] | None = None,
+    ) -> ModelFacts:
         """Makes the model known to the core. A download may take long, but holds no seat."""
-        preparing = asyncio.ensure_future(record.driver.prepare())
+
+        async def in_order() -> ModelFacts:
+            if first:
+                await first()
+            return await record.driver.prepare()
+
+        preparing = asyncio.ensure_future(in_order())
         try:
             await asyncio.wait(
                 [preparing, self._closed],
@@ -92,7 +104,8 @@ class ModelCatalog:
         try:
             facts, record.error = preparing.result(), None
         except HotseatError as error:
-            record.error = error
+            if error.fault is not Fault.NO_ROOM:  # which is one request's fault
+                record.error = error
             raise
         if facts != record.facts:
             record.facts = facts
@@ -110,6 +123,12 @@ class ModelCatalog:
             log.error("%s", error)
         finally:
             logging_download.cancel()
+
+    async def adopt_left_loaded(self) -> None:
+        """Those that the settings do not list need a record too, or nothing could unload them."""
+        with suppress(HotseatError):
+            for name in await self._engines.left_loaded():
+                await self.prepare(await self.find(name))
 
     def close(self) -> None:
         """Ends every wait for a model to be prepared."""

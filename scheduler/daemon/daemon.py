@@ -69,7 +69,9 @@ class Daemon:
             periods[self.auditor.begin_if_idle] = AUDIT_EVERY_S
         self._periodic = [asyncio.create_task(_repeat(*period)) for period in periods.items()]
         preparing = map(self.catalog.prepare_at_start, self.catalog.records.values())
-        self._preparing = list(map(asyncio.create_task, preparing))
+        self._preparing = list(
+            map(asyncio.create_task, [*preparing, self.catalog.adopt_left_loaded()])
+        )
         self.lasting.start()
 
     async def stop_work(self) -> None:

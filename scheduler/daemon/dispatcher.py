@@ -259,7 +259,9 @@ class Dispatcher:
         for tasks in self._open.values():
             if first := next((one for one in tasks.values() if one.task.model == model), None):
                 first.job.load_s += now_s() - max(began_s, first.arrived_s)
-        self._tell(events.Loaded(model, seconds))
+        if facts := driver.facts_as_loaded():
+            self._records[model].facts = facts
+        self._tell(events.Loaded(model, seconds, facts))
 
     async def _unload(self, model: str) -> None:
         began_s = now_s()

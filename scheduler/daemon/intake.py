@@ -18,7 +18,7 @@ from scheduler.daemon.jobs import Job, JobKind, JobOptions, OpenTask, new_job_id
 from scheduler.daemon.refusals import refusal, stopping
 from scheduler.daemon.sharing import SharedReads, share_key
 from scheduler.daemon.storage.history import History
-from scheduler.engines.work import Embed, Generate, Outcome, Read, Step, Work
+from scheduler.engines.work import Generate, Outcome, Prompt, Read, Relay, Step, Work
 from scheduler.errors import Fault, HotseatError
 from scheduler.retrying import retry
 from scheduler.settings import Settings
@@ -43,7 +43,9 @@ def make_task(
 ) -> Task:
     """`text` is the work's flat prompt, and `after` that of the task before it in its batch."""
     depth_share = work.depth_share if isinstance(work, Read) else 1
-    most_output = (work.max_tokens or model.driver.context) if isinstance(work, Generate) else 1
+    most_output = (
+        (work.max_tokens or model.driver.context) if isinstance(work, Generate | Relay) else 1
+    )
     tokens = model.estimator.new_tokens(text, depth_share, after), most_output - 1
     return Task(next(_task_ids), job.id, model.name, job.priority, job.deadline_at_s, *tokens)
 
@@ -214,8 +216,10 @@ class Intake:
 
 
 def _check_length(model: ModelRecord, work: Work, text: bytes) -> None:
+    if isinstance(work, Generate) and work.may_drop_turns:
+        text = Prompt(work.prompt.messages[-1:]).flat()
     context = model.driver.context
-    if not isinstance(work, Embed) and len(text) > context * MOST_BYTES_PER_TOKEN:
+    if isinstance(work, Read | Generate) and len(text) > context * MOST_BYTES_PER_TOKEN:
         raise HotseatError(
             Fault.PROMPT_TOO_LONG,
             f"The prompt has {len(text)} bytes, far more than the {context} tokens that the "

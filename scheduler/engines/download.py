@@ -5,12 +5,19 @@ The hub client's own cache starts such a download again, so only its transfer is
 
 import hashlib
 import io
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
-from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import (
+    HfFileMetadata,
+    constants,
+    get_hf_file_metadata,
+    hf_hub_url,
+    try_to_load_from_cache,
+)
 from huggingface_hub.file_download import http_get
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tqdm import tqdm
@@ -22,24 +29,52 @@ SHA256_DIGITS = 64
 
 
 def downloaded(source: str) -> Path | None:
-    """Asks nothing of the network. A copy in Hugging Face's own cache will do."""
-    cached = try_to_load_from_cache(*_parts(source))
-    path = Path(cached) if isinstance(cached, str) else _target(source)
-    return path if path.exists() else None
+    """Asks nothing of the network. A copy in Hugging Face's own cache will do.
+
+    llama.cpp is given a split model's first shard, and looks for the others beside it.
+    """
+    shards = _shards(source)
+    cached = [try_to_load_from_cache(*_parts(shard)) for shard in shards]
+    in_cache = [Path(path) for path in cached if isinstance(path, str)]
+    for paths in (in_cache, list(map(_target, shards))):
+        if len(paths) == len(shards) and all(path.exists() for path in paths):
+            return paths[0]
+    return None
 
 
 def download(source: str, on_progress: Callable[[Downloading], None]) -> Path:
-    target = _target(source)
+    shards = _shards(source)
+    first = _target(shards[0])
     try:
         if not downloaded(source):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(target.with_name(f"{target.name}.lock")):
-                if not target.exists():
-                    _fetch(hf_hub_url(*_parts(source)), target, on_progress)
-        return downloaded(source) or target
+            first.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(first.with_name(f"{first.name}.lock")):
+                _fetch_all([shard for shard in shards if not _target(shard).exists()], on_progress)
+        return downloaded(source) or first
     except Exception as error:  # the client raises its own errors, its transport's and the system's
         reason = " ".join(str(error).split())[:300]
         raise HotseatError(Fault.BAD_MODEL_FILE, f"cannot download {source}: {reason}") from None
+
+
+def _shards(source: str) -> list[str]:
+    """Whichever of them the source names."""
+    if not (found := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", source)):
+        return [source]
+    numbers = range(1, max(1, int(found[2])) + 1)
+    return [f"{found[1]}-{number:05}-of-{found[2]}.gguf" for number in numbers]
+
+
+def _fetch_all(shards: list[str], on_progress: Callable[[Downloading], None]) -> None:
+    """Every shard is looked up first, so that a missing one fails before any is fetched."""
+    remotes = {shard: get_hf_file_metadata(hf_hub_url(*_parts(shard))) for shard in shards}
+    before_bytes, total_bytes = 0, sum(remote.size or 0 for remote in remotes.values())
+
+    def report(done_bytes: int) -> None:
+        on_progress(Downloading(before_bytes + done_bytes, total_bytes))
+
+    for shard, remote in remotes.items():
+        _fetch(hf_hub_url(*_parts(shard)), remote, _target(shard), report)
+        before_bytes += remote.size or 0
 
 
 def _parts(source: str) -> tuple[str, str]:
@@ -51,7 +86,9 @@ def _target(source: str) -> Path:
     return Path(constants.HF_ASSETS_CACHE, "hotseat", *_parts(source))
 
 
-def _fetch(url: str, target: Path, on_progress: Callable[[Downloading], None]) -> None:
+def _fetch(
+    url: str, remote: HfFileMetadata, target: Path, on_progress: Callable[[int], None]
+) -> None:
     class Progress(tqdm):  # type: ignore[type-arg]
         """Reports progress in place of drawing it."""
 
@@ -60,9 +97,8 @@ def _fetch(url: str, target: Path, on_progress: Callable[[Downloading], None]) -
             super().__init__(total=total, initial=initial, file=io.StringIO())
 
         def display(self, msg: str | None = None, pos: int | None = None) -> None:
-            on_progress(Downloading(int(self.n), int(self.total or 0)))
+            on_progress(int(self.n))
 
-    remote = get_hf_file_metadata(url)
     version = hashlib.sha256(str(remote.etag).encode()).hexdigest()[:16]
     partial = target.with_name(f"{target.name}.{version}.partial")
     for other in target.parent.iterdir():

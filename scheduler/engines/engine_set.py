@@ -39,6 +39,9 @@ class EngineSet:
                 return driver
         return None
 
+    async def left_loaded(self) -> list[str]:
+        return [name for engine in self._engines for name in await engine.left_loaded()]
+
     def foreign_models(self) -> dict[str, Footprint]:
         return dict(pair for engine in self._engines for pair in engine.foreign_models().items())
 

@@ -10,15 +10,19 @@ from scheduler.aliases import Json
 from scheduler.core.models import ModelFacts, ModelKind
 from scheduler.engines.settings import ModelSettings
 from scheduler.engines.table import ENGINES, EngineSettings
-from scheduler.engines.work import Call, CallEvent, Order, Work
+from scheduler.engines.work import Call, CallEvent, LoadWish, Order, Work
 from scheduler.errors import HotseatError
 from scheduler.memory.sample import Footprint
 from scheduler.memory.sensor import Sensor
 
 # On every request to Ollama, so that a hotseat which receives one knows that it is not Ollama.
 UPSTREAM_MARK = "x-hotseat-upstream"
-# A change of any of these reloads a model in Ollama, so the settings decide them, and no request.
-RUNNER_OPTIONS = ("num_ctx", "num_batch", "num_gpu", "main_gpu", "use_mmap", "num_thread")
+# A change of any of these reloads a model in Ollama, so no request's value is passed on.
+RUNNER_OPTIONS = (
+    *("num_ctx", "num_batch", "num_gpu", "main_gpu"),
+    *("use_mmap", "num_thread", "draft_num_predict"),
+)
+JUDGMENTS_PATH = "/v1/systemone"
 
 
 class Driver(ABC):
@@ -66,8 +70,17 @@ class Driver(ABC):
     def gpu_advice(self, has_metal: bool) -> str:
         """What to do if there is a GPU, and the model does not run on it."""
 
-    def ask_for_context(self, tokens: int) -> None:
-        """A request's wish, which counts only where the settings do not list the model."""
+    @property
+    def answers_judgments(self) -> bool:
+        """True of a prepared model whose engine takes a judgment as it came, as a `Relay`."""
+        return False
+
+    def facts_as_loaded(self) -> ModelFacts | None:
+        """After a load, if that can show more than `prepare` knew."""
+        return None
+
+    async def wish(self, wish: LoadWish, check_size: Callable[[int], None]) -> None:
+        """Comes before `prepare`. A wish for more memory is checked before it changes anything."""
 
     def _facts(self, estimate_bytes: int, kind: ModelKind, **more: Any) -> ModelFacts:
         idle_unload_s, stated_bytes = self.settings.idle_unload, self.settings.footprint
@@ -93,6 +106,10 @@ class Engine(ABC):
     async def discover(self, name: str) -> Driver | None:
         """For a model that the engine has and the settings do not list."""
         return None
+
+    async def left_loaded(self) -> list[str]:
+        """The models that an earlier daemon loaded, and that are still there."""
+        return []
 
     def foreign_models(self) -> dict[str, Footprint]:
         """Those that other programs have loaded, and that are not hotseat's to unload."""

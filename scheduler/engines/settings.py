@@ -1,5 +1,6 @@
 """The settings that every engine shares."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -22,6 +23,11 @@ class ModelSettings(SettingsTable):
     threads: int | None = Field(None, ge=1, le=512)
 
     @property
+    def fixes_idle_time(self) -> bool:
+        """If it does not, a request's `keep_alive` can make that longer."""
+        return "idle_unload" in self.model_fields_set
+
+    @property
     def hub_source(self) -> str | None:
         """The `hf:` file that hotseat has to download for it, if any."""
         return None
@@ -40,5 +46,7 @@ class SnapshotSettings(SettingsTable):
 
 def ollama_name(name: str) -> str:
     """As Ollama compares names."""
-    name = name.lower().removeprefix("registry.ollama.ai/").removeprefix("library/")
+    name = name.strip().lower().removesuffix(":local").rpartition("://")[2]
+    name = name.removeprefix("registry.ollama.ai/").removeprefix("library/")
+    name = re.sub(r":\s+", ":", name)
     return name if ":" in name.rpartition("/")[2] else f"{name}:latest"

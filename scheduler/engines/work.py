@@ -2,14 +2,18 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
+from scheduler.aliases import Json
 from scheduler.core.tasks import Usage
+from scheduler.errors import Fault, HotseatError
 
 USUAL_BYTES_PER_TOKEN = 4.0
 Label = tuple[str, ...]  # its spellings
+Headers = tuple[tuple[bytes, bytes], ...]
+Cut = Literal["end_of_input", "oldest_turns", "part_of_prompt"]  # what did not fit the context
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,15 +124,6 @@ class Sampling:
 
 
 @dataclass(frozen=True, slots=True)
-class RelayedRequest:
-    """A request in Ollama's format, which Ollama gets as it came."""
-
-    path: str
-    body: Mapping[str, Any]
-    extras: tuple[str, ...]  # what it asks for that the typed fields do not carry
-
-
-@dataclass(frozen=True, slots=True)
 class Generate:
     prompt: Prompt
     sampling: Sampling = field(default_factory=Sampling)
@@ -136,7 +131,7 @@ class Generate:
     stop: tuple[str, ...] = ()
     top_logprobs: int | None = None  # None: no log-probabilities at all
     schema: Mapping[str, Any] | None = None
-    relayed: RelayedRequest | None = None
+    may_drop_turns: bool = False  # its oldest, if the prompt does not fit
     is_streamed: bool = True  # False: nobody reads its text before the end
 
 
@@ -145,7 +140,6 @@ class Embed:
     prompt: Prompt  # a message for each text
     truncate: bool
     dimensions: int | None
-    relayed: RelayedRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +149,40 @@ class LoadOnly:
     prompt: Prompt = NO_PROMPT
 
 
-Work = Read | Generate | Embed | LoadOnly
+@dataclass(frozen=True, slots=True)
+class LoadWish:
+    """How a request would like its model to be loaded. The settings overrule it."""
+
+    context: int = 0  # 0: the engine's default
+    runner: str | None = None
+
+
+class RequestHead(NamedTuple):
+    method: str
+    path: str
+    query: bytes = b""
+    headers: Headers = ((b"content-type", b"application/json"),)
+
+
+@dataclass(frozen=True, slots=True)
+class Relay:
+    """A caller's request, for an engine that speaks its format. The rest is what we read in it."""
+
+    TOOLS_ROLE: ClassVar[str] = "tools"  # of the prompt's message that holds their definitions
+
+    head: RequestHead
+    fields: Json
+    name: str  # the model's, for the reply
+    prompt: Prompt  # for estimates
+    form: Callable[[str], bytes] | None = None  # a body that is not JSON, given the model's name
+    embeds: bool = False
+    max_tokens: int | None = None
+    silent_tokens: int | None = None  # that it may write before it sends any. None: no limit.
+    wish: LoadWish = LoadWish()
+    keep_alive_s: float | None = None
+
+
+Work = Read | Generate | Embed | LoadOnly | Relay
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,6 +210,34 @@ class TokenOdds:
     top: tuple["TokenOdds", ...] = ()
 
 
+class ReplyHead(NamedTuple):
+    status: int
+    headers: Headers
+    is_stream: bool
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyPiece:
+    """Some of an engine's own reply to a relayed request. A reply that is not a stream is one."""
+
+    head: ReplyHead
+    data: bytes
+    is_last: bool = False
+    object_end: int | None = None  # where a field can be added to the object that ends the text
+
+
+class RelayedError(HotseatError):
+    """An engine's own refusal of a relayed request, for the caller to get."""
+
+    def __init__(self, fault: Fault, message: str, head: ReplyHead, data: bytes) -> None:
+        super().__init__(fault, message)
+        self.head, self.data = head, data
+
+
+class CutOff(HotseatError):
+    """The engine went away during a request, which may be what brought it down."""
+
+
 @dataclass(frozen=True, slots=True)
 class Step:
     """A short piece of work is done. The usage is the call's so far."""
@@ -191,7 +246,8 @@ class Step:
     text: str = ""
     odds: tuple[TokenOdds, ...] = ()
     thinking: str = ""
-    chunk: Mapping[str, Any] | None = None  # in place of those: Ollama's reply to a relayed request
+    piece: ReplyPiece | None = None  # in place of those, for a relayed request
+    cut: Cut | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -207,7 +263,7 @@ class Vectors:
 FinishReason = Literal["stop", "length"]
 
 
-Outcome = Reading | Vectors | FinishReason
+Outcome = Reading | Vectors | FinishReason | ReplyPiece
 
 
 @dataclass(frozen=True, slots=True)

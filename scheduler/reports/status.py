@@ -97,8 +97,7 @@ def _notes(status: Json) -> Iterator[str]:
     for source in {model["footprint"]["source"] for model in models.values() if model["footprint"]}:
         yield f"Rates are in tokens. Footprints are from {source}."
     for name, model in models.items():
-        if model["error"]:
-            yield model["error"]
+        yield from filter(None, (model["error"], model.get("warning")))
         if model["last_runaway"]:
             yield f"{name} was last recycled because {because(model['last_runaway'])}."
         if model.get("snapshots", "").startswith("off:"):

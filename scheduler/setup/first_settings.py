@@ -13,6 +13,7 @@ from typing import Any
 import tomlkit
 
 from scheduler.engines.ollama import details
+from scheduler.engines.ollama.aliases import is_alias
 from scheduler.engines.ollama.client import OllamaClient
 from scheduler.engines.ollama.inventory import Inventory
 from scheduler.engines.ollama.settings import OllamaSettings
@@ -136,11 +137,12 @@ async def _find_ollama(given: str | None) -> FoundOllama | None:
     inventory = Inventory(client := OllamaClient(url), Sensor())
     try:
         tags = await inventory.ready()
+        loaded = {runner.name for runner in inventory.runners.values()}
         generators = {
             name: tags[name]["size"]
-            for name in sorted(tags, key=lambda name: name not in inventory.loaded)
-            if not details.is_cloud(name, tags[name])
-            and not details.embeds(await client.ask("/api/show", {"model": name}))
+            for name in sorted(tags, key=lambda name: name not in loaded)
+            if not (details.is_cloud(name, tags[name]) or is_alias(name))
+            and (await inventory.details(name, tags[name]["digest"])).generates
         }
     except HotseatError as error:
         if given or error.fault is not Fault.ENGINE_AWAY:

@@ -50,7 +50,8 @@ async def _prepare(driver: Driver, residency: Residency) -> Finding | None:
         if error.fault is Fault.ENGINE_AWAY:
             return Finding(Level.NOTE, name, "Not checked, as Ollama does not answer.")
         return Finding(Level.FAULT, name, error.message)
-    return None
+    warning = driver.status().get("warning")
+    return Finding(Level.NOTE, name, warning) if warning else None
 
 
 async def _ollama(engines: EngineSet) -> list[Finding]:

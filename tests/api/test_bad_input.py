@@ -44,7 +44,7 @@ YES_NO = {"type": "noul", "instructions": "?"}
         (b"[]", 422, "valid dictionary"),
         (asking(YES_NO, questions={}), 422, "questions"),
         (asking(YES_NO, state=None), 422, "a string, an object or an array"),
-        (asking(YES_NO, model="gne"), 404, "no model called 'gne'"),
+        (asking(YES_NO, model="gne"), 404, "model 'gne' not found"),
         (asking(YES_NO, assets={"a": {}}), 422, "only text"),
         (asking(YES_NO, hotseat={"priorty": "normal"}), 422, "priorty"),
         (asking(YES_NO, hotseat={"priority": "high"}), 422, "interactive"),
@@ -108,6 +108,9 @@ def test_chat_errors_have_openais_shape_and_unknown_routes_are_typed(client):
         ("/hotseat/status", {"origin": "null"}, 403),
         ("/hotseat/jobs", {}, 403),
         ("/hotseat/drain", {}, 403),
+        ("/background/hotseat/jobs", {}, 403),
+        ("//hotseat//lessons/", {}, 403),
+        ("/background/hotseat/status", {}, 200),
         ("/hotseat/%6Aobs/x/history", {}, 403),
     ],
 )

@@ -98,6 +98,40 @@ def test_a_schema_is_enforced_bounds_included(client, seed):
     assert reply.choices[0].finish_reason == "stop"
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_plain_schema_gets_only_its_own_keys(create, seed):
+    class Place(BaseModel):
+        warm: bool
+        size: Literal["small", "large"]
+
+    class Trip(BaseModel):
+        place: Place
+
+    plain = schema(**Trip.model_json_schema())
+    reply = create(messages=STORY, response_format=plain, seed=seed, temperature=2, max_tokens=60)
+    assert json.loads(text(reply))["place"].keys() == {"warm", "size"}
+
+
+def test_a_long_chat_loses_its_oldest_turns_and_says_so(create):
+    old = [{"role": role, "content": prose(1500, 1)} for role in ("user", "assistant")]
+    system = {"role": "system", "content": "Be brief."}
+    reply = create(messages=[system, *old, *STORY])
+    assert reply.hotseat["cut"] == "oldest_turns"
+    assert text(reply) == text(create(messages=[system, *STORY]))
+    with pytest.raises(openai.BadRequestError, match="Nothing was cut"):
+        create(messages=[system, *old, *STORY], extra_body={"truncate": False})
+
+
+def test_a_completion_is_a_chat_of_one_message(client, create):
+    asked = {"model": "small", "prompt": STORY[0]["content"], "max_tokens": 5, "temperature": 0}
+    [whole] = client.completions.create(logprobs=2, **asked).choices
+    chunks = client.completions.create(stream=True, **asked)
+    assert "".join(chunk.choices[0].text for chunk in chunks) == "".join(whole.logprobs.tokens)
+    assert whole.text == text(create(messages=STORY, max_tokens=5))
+    with pytest.raises(openai.BadRequestError, match="suffix"):
+        client.completions.create(suffix="The end.", **asked)
+
+
 def test_a_reply_ends_where_the_context_does(create):
     reply = create(
         messages=[{"role": "user", "content": "a " * 2010}], max_tokens=500, logit_bias={"2": -100}

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support import tiny
 from tests.support.daemons import failure
 from tests.support.engines import bench, chat
 
@@ -15,25 +16,26 @@ SOURCE = "hf:owner/repo/tiny.gguf"
 @pytest.fixture
 def hub(tmp_path, models, monkeypatch):
     """A local server that answers as Hugging Face does."""
-    data = models["sliding"].read_bytes()
-    hub = SimpleNamespace(starts=[], checksum=hashlib.sha256(data).hexdigest(), asked=0)
+    files = {"tiny.gguf": models["sliding"].read_bytes()}
+    hub = SimpleNamespace(files=files, starts=[], checksum=None, asked=0)
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_HEAD(self):
             hub.asked += 1
-            found = self.path == "/owner/repo/resolve/main/tiny.gguf"
+            data = files.get(self.path.removeprefix("/owner/repo/resolve/main/"), b"")
             start = int(self.headers.get("Range", "bytes=0-")[6:-1])
-            self.send_response((206 if start else 200) if found else 404)
-            self.send_header("Content-Length", str((len(data) - start) * found))
+            self.send_response((206 if start else 200) if data else 404)
+            self.send_header("Content-Length", str(len(data) - start))
             self.send_header("Content-Range", f"bytes {start}-{len(data) - 1}/{len(data)}")
-            self.send_header("ETag", f'"{hub.checksum}"')
+            self.send_header("ETag", f'"{hub.checksum or hashlib.sha256(data).hexdigest()}"')
             self.send_header("X-Repo-Commit", "0" * 40)
             self.end_headers()
-            return start if found else len(data)
+            return data, start
 
         def do_GET(self):
-            hub.starts.append(self.do_HEAD())
-            for start in range(hub.starts[-1], len(data), 1 << 20):
+            data, first = self.do_HEAD()
+            hub.starts.append(first)
+            for start in range(first, len(data), 1 << 20):
                 self.wfile.write(data[start : start + (1 << 20)])
                 threading.Event().wait(0.02)
 
@@ -68,6 +70,17 @@ def test_a_download_shows_progress_resumes_after_a_kill_and_happens_once(tmp_pat
     hub.asked = 0
     with bench(tmp_path, SOURCE):
         assert hub.asked == 0
+
+
+def test_every_shard_of_a_split_model_is_fetched_or_the_missing_one_is_named(tmp_path, folder, hub):
+    tiny.sliding_window(folder / "split.gguf", split_max_tensors=20)
+    first, *middle, last = sorted(folder.glob("split-*.gguf"))
+    hub.files |= {shard.name: shard.read_bytes() for shard in (first, *middle)}
+    with bench(tmp_path, f"hf:owner/repo/{first.name}", load=False) as engine:
+        assert last.name in failure(engine.wait, engine.engine.prepare()).message
+    hub.files[last.name] = last.read_bytes()
+    with bench(tmp_path, f"hf:owner/repo/{middle[0].name}") as engine:
+        assert engine.run(chat("Hello.")).outcome == "length" and len(hub.starts) == 3
 
 
 def test_a_file_that_is_missing_or_arrives_damaged_is_an_error(tmp_path, hub):

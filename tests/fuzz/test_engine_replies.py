@@ -13,11 +13,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from scheduler.engines.llamacpp.text import TextStream
-from scheduler.engines.ollama import details
-from scheduler.engines.ollama.calls import OllamaCall
+from scheduler.engines.ollama import replies as relayed
+from scheduler.engines.ollama import wire
 from scheduler.engines.ollama.client import OllamaClient
+from scheduler.engines.ollama.details import ModelDetails
 from scheduler.engines.ollama.inventory import Inventory
-from scheduler.engines.work import Done, Embed, Reading, TokenOdds
+from scheduler.engines.work import Done, Embed, Reading, RequestHead, TokenOdds
 from scheduler.errors import HotseatError
 from scheduler.memory.sensor import Sensor
 from tests.support.engines import chat, read
@@ -42,7 +43,7 @@ SHOWN = {
     "model_info": {"general.architecture": "a"} | {f"a.{key}": n for key, n in SHAPE.items()},
 }
 LISTED = {"version": "0.20.7", "models": [{"name": "m", "digest": "d", "size": 9, "size_vram": 0}]}
-WORKS = [read("A post."), chat("Hello."), Embed(chat("Hello.").prompt, False, None, None)]
+WORKS = [read("A post."), chat("Hello."), Embed(chat("Hello.").prompt, False, None)]
 
 
 def replies(document):
@@ -61,8 +62,10 @@ def server_that_sends(*pieces):
             yield piece
 
     server = OllamaClient("http://ollama")
-    transport = httpx.MockTransport(lambda request: httpx.Response(200, content=body()))
-    server._http = httpx.AsyncClient(base_url=server.url, transport=transport)
+    headers = {"content-type": "application/x-ndjson"}
+    server._transport = httpx.MockTransport(
+        lambda request: httpx.Response(200, headers=headers, content=body())
+    )
     return server
 
 
@@ -72,29 +75,42 @@ def finish(coroutine):
     return None
 
 
-async def listed(events):
-    return [event async for event in events]
+async def passed_on(server):
+    async with server.open(RequestHead("POST", "/"), b"") as response:
+        return [piece async for piece in relayed.pieces(response, bytes)]
+
+
+async def called(reply, work):
+    return wire.events(work, await server_that_sends(reply).ask("/", {}), 0.5)
 
 
 @quick(100)
-@given(st.lists(st.text(), max_size=4), st.sampled_from(["\n", "\r\n", "\n\n"]), st.data())
-def test_lines_arrive_whole_however_they_are_split(texts, ending, data):
-    chunks = [{"response": text} for text in texts]
-    sent = ending.join(json.dumps(chunk, ensure_ascii=False) for chunk in chunks).encode()
-    pieces = in_pieces(sent, data.draw(st.lists(st.integers(0, len(sent)))))
-    assert finish(listed(server_that_sends(*pieces).stream("/", {}))) == chunks
+@given(
+    st.lists(st.text() | st.just('"done":true'), max_size=4),
+    st.sampled_from(["\n", "\r\n"]),
+    st.data(),
+)
+def test_a_stream_is_passed_on_whole_however_it_is_split(texts, ending, data):
+    chunks = [{"response": text, "call": {"done": True}, "done": False} for text in texts]
+    lines = (json.dumps(chunk, separators=",:") for chunk in (*chunks, LAST))
+    sent = "".join(line + ending for line in lines).encode()
+    cut_up = in_pieces(sent, data.draw(st.lists(st.integers(0, len(sent)))))
+    *pieces, last = finish(passed_on(server_that_sends(*cut_up)))
+    assert b"".join(piece.data for piece in (*pieces, last)) == sent
+    assert json.loads(last.data[: last.object_end + 1]) == LAST
+    assert relayed.counts_in(last.data) == {
+        key: LAST[key] for key in ("prompt_eval_count", "eval_count", "total_duration")
+    }
 
 
 def test_a_well_formed_reply_is_taken():
-    reply = json.dumps(LAST).encode()
-    calls = (OllamaCall(server_that_sends(reply), work).events("/", {}, 9, 0.5) for work in WORKS)
-    reading, text, vectors = (finish(listed(call)) for call in calls)
+    reading, text, vectors = (finish(called(json.dumps(LAST).encode(), work)) for work in WORKS)
     assert reading[-1].outcome.log_probabilities[0] == pytest.approx(-0.5)
     assert (text[0].text, text[0].usage.prompt_tokens, text[-1]) == ("Yes", 9, Done("stop"))
     assert vectors[-1].outcome.embeddings == [[0.5]]
-    shown = finish(server_that_sends(json.dumps(SHOWN).encode()).ask("/api/show", {}))
-    assert (details.own_context(shown), details.usable_context(shown, 2048)) == (2048, 512)
-    assert (details.weights_path(shown), details.embeds(shown)) == ("/weights", False)
+    details = ModelDetails.of(SHOWN, "")
+    assert (details.own_context, details.usable_context(2048)) == (2048, 512)
+    assert (details.path, details.embeds) == ("/weights", False)
 
 
 def test_a_call_ends():
@@ -103,7 +119,7 @@ def test_a_call_ends():
     @quick(400)
     @given(st.sampled_from(WORKS), replies(LAST))
     def call(work, reply):
-        events = finish(listed(OllamaCall(server_that_sends(reply), work).events("/", {}, 9, 0.5)))
+        events = finish(called(reply, work))
         taken.append(events is not None)
         if events is not None:
             assert isinstance(events[-1], Done) and math.isfinite(events[-2].usage.compute_s)
@@ -125,9 +141,11 @@ def test_details():
         shown = finish(server_that_sends(reply).ask("/api/show", {}))
         taken.append(shown is not None)
         if shown is not None:
-            context = details.usable_context(shown, max(256, details.own_context(shown)))
-            assert context > 0 and 0 < details.estimate_bytes(shown, 9, context) < 1e300
-            assert details.embeds(shown) in (True, False) and details.weights_path(shown) != ""
+            details = ModelDetails.of(shown, "digest")
+            context = details.usable_context(max(256, details.own_context))
+            assert (
+                context > 0 and 0 < details.estimate_bytes(9, context) < 1e300 and details.weights
+            )
 
     show()
     assert 0.05 < mean(taken) < 0.95
@@ -139,7 +157,7 @@ def test_listings(reply):
     inventory = Inventory(server_that_sends(reply), Sensor())
     finish(inventory.refresh())
     assert inventory.error or inventory.tags is not None
-    assert all(inventory.footprint(name).total_bytes >= 0 for name in inventory.loaded)
+    assert all(inventory.footprint(one).total_bytes >= 0 for one in inventory.runners.values())
 
 
 @quick(300)

@@ -11,16 +11,18 @@ from pydantic.json_schema import models_json_schema
 
 from scheduler.api.admin import jobs
 from scheduler.api.app import MODULES
-from scheduler.api.ollama.models import ShowRequest
 from scheduler.api.ollama.request import EmbedRequest, GenerateRequest, OllamaChatRequest
-from scheduler.api.openai.request import OpenAIChatRequest
+from scheduler.api.openai.embeddings import EmbeddingsRequest
+from scheduler.api.openai.request import CompletionRequest, OpenAIChatRequest
 from scheduler.daemon.judgments.request import JudgmentRequest
 from scheduler.judging.lessons import Lesson
+from scheduler.launch import launch, write_settings
 from tests.support.daemons import chat, fake, http, noul
 from tests.support.fuzz import LESSON, altered, quick
+from tests.support.todays_ollama import todays_ollama
 
 OPERATIONS = sorted(
-    (route.path, method)
+    (route.path_format, method)
     for module in MODULES
     for route in module.ROUTES
     for method in route.methods - {"HEAD"}
@@ -40,7 +42,9 @@ BODIES = {
     "/api/generate": (GenerateRequest, OLLAMA | {"prompt": "Hi.", "system": "Be brief."}),
     "/api/chat": (OllamaChatRequest, OLLAMA | chat(think=False)),
     "/api/embed": (EmbedRequest, {"model": "gen", "input": ["Hi."], "dimensions": 1}),
-    "/api/show": (ShowRequest, {"model": "gen", "verbose": False}),
+    "/api/show": (GenerateRequest, {"model": "gen", "verbose": False}),
+    "/v1/completions": (CompletionRequest, {"model": "gen", "prompt": "Hi.", "logprobs": 1}),
+    "/v1/embeddings": (EmbeddingsRequest, {"model": "gen", "input": "Hi."}),
     "/hotseat/jobs": (jobs.Batch, {"requests": [JUDGMENT], "offset": 0}),
     "/hotseat/lessons": (Lesson, LESSON),
 }
@@ -84,6 +88,17 @@ def client(module_folder):
     assert "Traceback" not in daemon.log.read_text() and "ERROR" not in daemon.log.read_text()
 
 
+@pytest.fixture(scope="module")
+def relay(module_folder):
+    (folder := module_folder / "relay").mkdir()
+    with todays_ollama() as today:
+        models = {"gen": {"engine": "ollama", "name": "gemma"}}
+        settings = {"ollama": {"url": today.address}, "models": models}
+        with launch(write_settings(folder, settings)) as daemon, http(daemon) as client:
+            yield client
+    assert "Traceback" not in daemon.log.read_text()
+
+
 @pytest.mark.parametrize("path", BODIES)
 def test_an_altered_request_is_never_a_server_error(client, path):
     @quick(100)
@@ -111,5 +126,23 @@ def test_a_generated_request_is_never_a_server_error(api, client, path, method):
         body = {"json": sent["json"]} if "json" in sent else {"content": sent.get("data")}
         response = client.request(method, sent["url"], params=sent["params"], **body)
         assert response.status_code < 500, response.text
+
+    send()
+
+
+@pytest.mark.parametrize("path", ["/api/chat", "/api/embed", "/v1/chat/completions", "/api/rerank"])
+def test_an_altered_request_is_relayed_or_refused(relay, path):
+    parts = [{"type": "text", "text": "word " * 3000}, {"type": "tool_result", "content": ["a"]}]
+    fields = {"tools": [{"name": "f"}], "input": ["a", "b"], "system": "Be brief.", "top_k": 1}
+    fields |= {
+        "truncate": True,
+        "runner": "llamacpp",
+        "options": {"num_ctx": 512, "num_predict": 1},
+    }
+
+    @quick(60)
+    @given(altered(OLLAMA | fields | chat(parts, hotseat=TIMING)))
+    def send(body):
+        assert "internal_error" not in relay.post(path, content=json.dumps(body)).text
 
     send()

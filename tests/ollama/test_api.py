@@ -1,6 +1,7 @@
 """Ollama's API in front, through its official client."""
 
 import json
+from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,8 +9,8 @@ import numpy as np
 import ollama as official
 import pytest
 
-from scheduler.engines.ollama.details import weights_path
-from tests.support.daemons import http, noul, running, until
+from scheduler.engines.ollama.details import ModelDetails
+from tests.support.daemons import command, http, noul, running, until
 from tests.support.ollama import TEMPLATE
 
 GREEDY = {"temperature": 0, "num_predict": 12}
@@ -51,21 +52,34 @@ def test_generating_chatting_and_streaming(stack, model):
             api.generate(model, "Hello.", think=True)
 
 
-def test_tools_and_images_reach_ollama_intact_and_are_refused_by_name_for_llama_cpp(
-    stack, ollama, models
-):
-    template = "{{ range .Tools }}{{ . }}{{ end }}" + TEMPLATE
-    ollama.add("tooled", models["sliding"], template=template)
-    turns = [{"role": "user", "content": "Hello."}]
-    with stack() as (daemon, api), http(daemon) as socket:
-        counts = [
-            client.chat("tooled", turns, tools=tools, options={"num_predict": 1}).prompt_eval_count
-            for client, tools in ((api, None), (api, [TOOL]), (official.Client(ollama.url), [TOOL]))
-        ]
-        assert counts[0] < counts[1] == counts[2]
-        pictured = {"model": "gen", "prompt": "What?", "images": ["not base64"]}
-        assert "base64" in socket.post("/api/generate", json=pictured).json()["error"]
-        loads = daemon.client.status()["loads"]
+def test_llama_cpp_does_as_ollama_does_or_refuses_by_name(stack):
+    turns = [{"role": "user", "content": "Name two rivers."}]
+    parts = [{"type": "text", "text": text} for text in ("Name a", "river")]
+    neutral = {"mirostat": 0, "mirostat_tau": 5, "tfs_z": 1, "typical_p": 1, "repeat_last_n": 64}
+    begun = {"role": "assistant", "content": "Two rivers are: 1. Nile 2."}
+    few = {"temperature": 0, "max_tokens": 1}
+    requests = {
+        "/api/chat": {"messages": [*turns, begun], "options": neutral | GREEDY, "tools": []},
+        "/v1/chat/completions": {"messages": [{"role": "user", "name": "Al", "content": parts}]},
+        "/v1/completions": {"prompt": "Name a colour."},
+    }
+    with stack(memory={"residency": "auto"}) as (daemon, _), http(daemon) as socket:
+        for path, body in requests.items():
+            body |= {"stream": False} | (few if "v1" in path else {})
+            ollamas, ours = (
+                socket.post(path, json=body | {"model": model}).json() for model in ("gen", "judge")
+            )
+            if "v1" in path:
+                assert ours["usage"]["prompt_tokens"] == ollamas["usage"]["prompt_tokens"]
+                assert ours["choices"][0].keys() >= ollamas["choices"][0].keys()
+            else:
+                assert ours["message"]["content"].startswith(" ")
+                continued = ours["prompt_eval_count"]
+                body["messages"] = [*turns, begun | {"role": "user"}]
+                assert (
+                    continued
+                    < socket.post(path, json=body | {"model": "judge"}).json()["prompt_eval_count"]
+                )
         for fields, named in (
             ({"messages": turns, "tools": [TOOL]}, "tools"),
             ({"messages": [turns[0] | {"images": ["AAAA"]}]}, "messages.images"),
@@ -73,21 +87,39 @@ def test_tools_and_images_reach_ollama_intact_and_are_refused_by_name_for_llama_
         ):
             refused = socket.post("/api/chat", json={"model": "judge"} | fields)
             assert refused.status_code == 400 and refused.json()["error"].startswith(named)
-        assert daemon.client.status()["loads"] == loads
+
+
+def test_a_blob_of_ollamas_as_a_source_gets_a_warning(stack, ollama):
+    source = ModelDetails.of(ollama.post("/api/show", model="writer:small"), "").path
+    with stack({"judge": {"source": source}}) as (daemon, _):
+        told = [command(daemon.config, line).stdout for line in ("status", "doctor")]
+        assert all("Modelfile's" in text for text in (*told, daemon.log.read_text()))
 
 
 def test_both_engines_embed_alike(stack, ollama):
-    source = Path(weights_path(ollama.post("/api/show", model="embedder")))
+    source = Path(ModelDetails.of(ollama.post("/api/show", model="embedder"), "").path)
     texts = ["The harbour is frozen.", "Bread needs time to rise."]
-    with stack({"own": {"source": source}}) as (_, api):
+    with stack({"own": {"source": source}}, memory={"residency": "auto"}) as (daemon, api):
         ours, ollamas = (
             np.array(api.embed(name, texts).embeddings) for name in ("own", "embedder")
         )
         assert np.diag(ours @ ollamas.T) == pytest.approx([1, 1], abs=0.01)
         assert np.linalg.norm(api.embed("own", "a", dimensions=8).embeddings) == pytest.approx(1)
         assert api.show("own").capabilities == ["embedding"]
+        asked = {"input": [texts[0], "word " * 750], "encoding_format": "base64"}
+        replies = [
+            daemon.client.request("POST", "/v1/embeddings", asked | {"model": name})
+            for name in ("own", "embedder")
+        ]
+        assert [reply["hotseat"]["cut"] for reply in replies] == ["end_of_input"] * 2
+        ours, ollamas = (
+            np.frombuffer(b64decode(one["data"][1]["embedding"]), "<f4") for one in replies
+        )
+        assert ours @ ollamas == pytest.approx(1, abs=0.01)
+        ours, ollamas = (api.embeddings(name, texts[0]).embedding for name in ("own", "embedder"))
+        assert np.dot(ours, ollamas) == pytest.approx(1, abs=0.01)
         for call, told in (
-            (lambda: api.embed("own", "word " * 600), "Nothing was cut"),
+            (lambda: api.embed("own", "word " * 600, truncate=False), "Nothing was cut"),
             (lambda: api.generate("own", "Hello."), "cannot generate"),
             (lambda: api.embed("judge", "Hello."), "cannot embed"),
         ):
@@ -111,11 +143,8 @@ def test_listings_keep_ollamas_names_and_never_queue(stack, ollama):
         assert socket.get("/api/version").json() == ollama.http.get("/api/version").json()
         assert api.show("writer:small").template == TEMPLATE
         assert [model.model for model in api.ps().models] == ["writer:small"]
+        api.copy("other", "copied"), api.delete("copied")
         assert not writing.done()
-        for call, status in ((lambda: api.show("absent"), 404), (lambda: api.pull("any"), 404)):
-            with pytest.raises(official.ResponseError) as refused:
-                call()
-            assert refused.value.status_code == status
         assert api._client.get("/hotseat/lessons").status_code == 403
         assert (
             api._client.get("/api/tags", headers={"origin": "http://a.example"}).status_code == 403

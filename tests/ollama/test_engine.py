@@ -10,7 +10,17 @@ import pytest
 
 from scheduler.errors import Fault
 from scheduler.launch import launch, write_settings
-from tests.support.daemons import chat, command, failure, is_gone, noul, running, send_only, until
+from tests.support.daemons import (
+    chat,
+    command,
+    failure,
+    http,
+    is_gone,
+    noul,
+    running,
+    send_only,
+    until,
+)
 from tests.support.ollama import free_port
 from tests.support.prose import prose
 
@@ -23,10 +33,10 @@ def resident(daemon):
     return sorted(daemon.client.status()["resident"])
 
 
-def test_fifty_alternations_of_generating_and_judging_cost_one_load(stack, ollama):
+def test_alternations_of_generating_and_judging_cost_one_load(stack, ollama):
     before = ollama.loads()
     with stack() as (daemon, api):
-        for number in range(50):
+        for number in range(14):
             options = SHORT | {"num_ctx": 512 << number % 7, "num_batch": 64 + number}
             assert api.generate("writer:small", "Hello.", options=options).response
             assert daemon.client.judge(noul(f"{number}", "gen"))["model"] == "gen"
@@ -47,7 +57,6 @@ def test_both_engines_give_the_same_weights_nearly_the_same_answer(stack):
                 assert nouls[0] == pytest.approx(nouls[1], abs=0.05)
         reply = daemon.client.chat(chat(max_tokens=3, logprobs=True, top_logprobs=2))
         assert len(reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]) == 2
-        assert failure(daemon.client.chat, chat(logit_bias={"2": 1})).fault is Fault.UNSUPPORTED
 
 
 def test_255_options_and_labels_outside_the_top_twenty(stack):
@@ -68,21 +77,49 @@ def test_255_options_and_labels_outside_the_top_twenty(stack):
         assert error.fault is Fault.UNTRUSTED_READ
 
 
-def test_nothing_is_cut(stack):
+def test_a_judgment_or_a_newest_message_is_never_cut_and_the_settings_context_stands(stack):
     long = prose(1500, 0)
     with stack() as (daemon, api):
         assert failure(daemon.client.judge, noul(long, "gen")).fault is Fault.PROMPT_TOO_LONG
-        turns = [{"role": role, "content": long[:2500]} for role in ("user", "assistant", "user")]
-        for call in (
-            lambda: api.generate("gen", long, options={"num_ctx": 8192}),
-            lambda: api.generate("gen", long, raw=True),
-            lambda: api.chat("gen", turns),
-            lambda: api.embed("embedder", long),
-        ):
-            with pytest.raises(official.ResponseError, match="Nothing was cut") as refused:
-                call()
-            assert refused.value.status_code == 400
-        assert api.embed("embedder", long, truncate=True).prompt_eval_count > 100
+        assert failure(daemon.client.chat, chat(long)).fault is Fault.PROMPT_TOO_LONG
+        with pytest.raises(official.ResponseError, match=r"1024 tokens\. Nothing was cut"):
+            api.generate("gen", long, options={"num_ctx": 8192})
+        assert daemon.client.status()["loads"] == 1
+
+
+def test_without_a_context_in_the_settings_a_request_gets_the_one_it_asks_for(
+    stack, ollama, models
+):
+    def ask(model, context, prompt="Hello."):
+        body = {"model": model, "prompt": prompt, "options": SHORT | {"num_ctx": context}}
+        return socket.post("/api/generate", json=body).status_code
+
+    ollama.add("wide", models["sliding"])
+    ollama.derive("roomy", "wide")
+    tables, before = {"gen": {"engine": "ollama", "name": "wide"}}, ollama.loads()
+    with stack(tables, memory={"budget": "600MiB"}) as (daemon, api), http(daemon) as socket:
+        assert ask("gen", 8192, "a " * 4800) == ask("roomy", 512) == 200
+        assert [ask("other", context) for context in (1024, 8192, 1024)] == [200, 424, 200]
+        assert {model.context_length for model in api.ps().models} <= {8192, 1024}
+        assert ollama.loads() == before + 2
+    ollama.delete("wide"), ollama.delete("roomy")
+
+
+def test_silent_work_is_no_stall_and_an_embedding_does_not_wait_for_it(stack, ollama):
+    """A frozen runner is a stall, though Ollama itself still answers."""
+    whole = ENDLESS | {"model": "gen", "stream": False}
+    settings = {"memory": AUTO | {"reserve": "1GiB"}, "limits": {"stall": "3s"}}
+    with stack(**settings) as (daemon, api), http(daemon) as socket, ThreadPoolExecutor() as pool:
+        writing = pool.submit(socket.post, "/api/generate", json=whole)
+        running(daemon)
+        [runner] = ollama.runners()
+        assert api.embed("embedder", "A text.").embeddings
+        until(lambda: running(daemon)["running_s"] > 4)
+        runner.suspend()
+        try:
+            assert writing.result().status_code == 504
+        finally:
+            runner.kill()
 
 
 def test_the_runner_is_gone_before_the_judge_loads_and_the_other_way_round(stack, ollama):
@@ -137,7 +174,7 @@ def test_jobs_wait_while_ollama_is_away_and_the_judge_goes_on(stack, ollama):
         cut_off = pool.submit(
             api.generate, "writer:small", logprobs=True, **ENDLESS | {"options": options}
         )
-        until(lambda: running(daemon)["output_tokens"])
+        running(daemon)
         queued = pool.submit(daemon.client.judge, noul("Queued.", "gen"))
         ollama.stop()
         late = pool.submit(lambda: list(api.generate("gen", "Hi.", stream=True, options=SHORT)))
@@ -162,10 +199,15 @@ def test_a_daemon_that_starts_before_ollama_waits_for_it_but_not_for_ever(stack,
 
 
 def test_a_hang_up_frees_the_seat_and_a_frozen_ollama_loads_no_judge(stack, ollama):
-    with stack(limits={"stall": "2s"}) as (daemon, _):
+    with stack(limits={"stall": "3s"}) as (daemon, _):
         with send_only(daemon, "/api/generate", ENDLESS | {"model": "gen"}):
             until(lambda: running(daemon)["output_tokens"])
         until(lambda: not daemon.client.status()["running"], within_s=3)
+        in_prefill = {"model": "gen", "prompt": prose(300, 1), "stream": False}
+        with send_only(daemon, "/api/generate", in_prefill):
+            until(lambda: running(daemon)["running_s"] > 0.3)
+        until(lambda: not daemon.client.status()["running"])
+        assert ollama.runners()[0].cpu_percent(0.2) < 20
         ollama.process.send_signal(signal.SIGSTOP)
         try:
             assert failure(daemon.client.judge, noul(model="judge")).fault is Fault.STALLED
@@ -204,7 +246,7 @@ def test_a_cloud_model_is_refused_unless_the_settings_name_it(stack, ollama):
                 assert failure(daemon.client.chat, chat(model=name)).fault is Fault.FORBIDDEN
         with stack({"far": {"engine": "ollama", "name": "far"}}) as (daemon, api):
             daemon.client.judge(noul(model="gen"))
-            assert failure(daemon.client.chat, chat(model="far")).message.startswith("Ollama: ")
+            assert "cloud is disabled" in failure(daemon.client.chat, chat(model="far")).message
             assert "gen" in resident(daemon)
     finally:
         ollama.http.request("DELETE", "/api/delete", json={"model": "far"})

@@ -10,8 +10,8 @@ WIDTH, HIDDEN, LAYERS, HEADS, HEAD, VOCABULARY, WINDOW = 512, 1024, 4, 8, 64, 49
 
 
 class Builder:
-    def __init__(self, path, architecture, seed, tokenizer=None):
-        self.writer = writer = gguf.GGUFWriter(path, architecture)
+    def __init__(self, path, architecture, seed, tokenizer=None, **splitting):
+        self.writer = writer = gguf.GGUFWriter(path, architecture, **splitting)
         self.rng = np.random.default_rng(seed)
         writer.add_context_length(65536)
         writer.add_embedding_length(WIDTH)
@@ -54,9 +54,9 @@ class Builder:
         self.ones(f"blk.{layer}.attn_k_norm.weight", HEAD, 0.5)
 
 
-def sliding_window(path, seed=1, tokenizer=None):
+def sliding_window(path, seed=1, tokenizer=None, **splitting):
     """Gemma 4."""
-    model = Builder(path, "gemma4", seed, tokenizer)
+    model = Builder(path, "gemma4", seed, tokenizer, **splitting)
     writer = model.writer
     writer.add_sliding_window(WINDOW)
     writer.add_array("gemma4.attention.sliding_window_pattern", [True, False, True, True])

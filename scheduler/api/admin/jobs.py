@@ -39,8 +39,9 @@ async def submit(request: Request) -> Response:
     batch, daemon = Batch.model_validate(body), daemon_of(request)
     for judgment in batch.requests:
         daemon.rules.checked_thresholds(judgment, await daemon.rules.first_model(judgment))
+    usual = request.state.priority or Priority.BACKGROUND
     submissions = [
-        Submission(batch.offset + index, one.hotseat.priority or Priority.BACKGROUND, dump(raw))
+        Submission(batch.offset + index, one.hotseat.priority or usual, dump(raw))
         for index, (one, raw) in enumerate(zip(batch.requests, body["requests"], strict=True))
     ]
     job_ids = await daemon.lasting.add(batch.batch, submissions)

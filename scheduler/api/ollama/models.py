@@ -2,27 +2,22 @@
 
 from datetime import UTC, datetime
 
-from pydantic import AliasChoices, Field
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from scheduler.aliases import Json
-from scheduler.api.http import daemon_of, read_json, reply
-from scheduler.api.ollama.request import OpenFields
+from scheduler.api.http import daemon_of, reply
+from scheduler.api.relay.sending import pass_on, read_request
 from scheduler.core.models import ModelKind
 from scheduler.daemon.catalog import ModelCatalog, ModelRecord
 from scheduler.engines.settings import ollama_name
+from scheduler.errors import invalid
 
 SPOKEN_VERSION = "0.12.11"  # of Ollama's API, where there is no Ollama to ask
 DETAILS = {"format": "gguf"}
 UNKNOWN_TIME = datetime.fromtimestamp(0, UTC)
 LATEST_EXPIRY_S = 2**33
-
-
-class ShowRequest(OpenFields):
-    model: str = Field(min_length=1, validation_alias=AliasChoices("model", "name"))
-    verbose: bool = False
 
 
 def _listing(record: ModelRecord) -> Json:
@@ -75,10 +70,11 @@ async def get_loaded(request: Request) -> Response:
 
 
 async def post_show(request: Request) -> Response:
-    asked, daemon = ShowRequest.model_validate((await read_json(request))[0]), daemon_of(request)
-    record, ollama = await daemon.catalog.find(asked.model), daemon.engines.ollama
-    if ollama and record.driver.traits.is_shared:
-        return reply(await ollama.show({"model": record.public_name, "verbose": asked.verbose}))
+    asked, daemon = await read_request(request), daemon_of(request)
+    if (name := asked.text("model", "name")) is None:
+        raise invalid("model is required")
+    if (record := await daemon.catalog.find(name)).driver.traits.is_shared:
+        return await pass_on(request, asked.head, asked.body(model=record.public_name))
     embeds = record.facts and record.facts.kind is ModelKind.EMBEDS
     return reply(
         {
@@ -97,8 +93,10 @@ async def get_version(request: Request) -> Response:
 
 
 async def get_root(request: Request) -> Response:
-    """Ollama's command and many front ends check this first."""
-    return PlainTextResponse("hotseat is running")
+    """Ollama's command and many front ends check this first, and some of them read it."""
+    ollama = daemon_of(request).engines.ollama
+    is_there = ollama and not ollama.status()["error"]
+    return PlainTextResponse(f"{'Ollama' if is_there else 'hotseat'} is running")
 
 
 ROUTES = [

@@ -1,49 +1,56 @@
-"""Ollama's requests. What the typed fields cannot carry is listed, for llama.cpp to refuse."""
+"""Ollama's requests, as our own engines take them. Other fields are refused by name."""
 
 from collections.abc import Iterator
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
-import pytimeparse2
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, PlainValidator
 
 from scheduler.aliases import Json
-from scheduler.api.requests import MOST_MESSAGES, MOST_STOPS, Lenient, StopString, conversation
+from scheduler.api.requests import (
+    MOST_MESSAGES,
+    MOST_STOPS,
+    MOST_TEXTS,
+    Lenient,
+    StopString,
+    Texts,
+    conversation,
+    keep_alive_seconds,
+)
 from scheduler.daemon.jobs import JobOptions
 from scheduler.engines.protocol import RUNNER_OPTIONS
-from scheduler.engines.work import Embed, Generate, LoadOnly, Prompt, RelayedRequest, Sampling, Work
-from scheduler.validation import from_text
+from scheduler.engines.work import Embed, Generate, LoadOnly, Prompt, Sampling, Work
 
-MOST_TEXTS = 10_000
-LONGEST_DURATION = 40  # the parser's time grows much faster than its text
 ROLES = ("system", "user", "assistant")
 Whole = Annotated[int, Field(ge=-(1 << 31), lt=1 << 31)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Penalty = Annotated[float, Field(ge=-100, le=100)]
-Texts = Annotated[list[str], from_text(lambda text: [text] if text else [])]
-
-
-def _seconds(text: str) -> object:
-    if len(text) > LONGEST_DURATION or (seconds := pytimeparse2.parse(text)) is None:
-        raise ValueError('must be seconds, or a duration such as "5m"')
-    return seconds
 
 
 class OpenFields(Lenient):
     """An object that takes unknown fields, and can list those that ask for something."""
 
     model_config = ConfigDict(extra="allow")
-    harmless: ClassVar[tuple[str, ...]] = ()
 
-    def extras(self, prefix: str = "") -> Iterator[str]:
-        for name, value in (self.model_extra or {}).items():
-            if name not in self.harmless and value not in ("", [], {}):
-                yield prefix + name
+    def unsupported(self, prefix: str = "") -> Iterator[str]:
+        """Ollama takes a false or empty value as one that was left out."""
+        return (prefix + name for name, value in (self.model_extra or {}).items() if value)
 
 
 class OllamaOptions(OpenFields):
     """A request's `options`, with Ollama's defaults."""
 
-    harmless = (*RUNNER_OPTIONS, "num_keep")
+    neutral = {  # noqa: RUF012
+        "tfs_z": (1,),
+        "typical_p": (1,),
+        "repeat_last_n": (64,),
+        "repeat_penalty": (0,),
+        "stop": ([""],),
+    }
+    harmless = (
+        *RUNNER_OPTIONS,
+        *("num_keep", "mirostat_tau", "mirostat_eta", "penalize_newline"),
+        *("numa", "low_vram", "f16_kv", "use_mlock"),
+    )
 
     temperature: float = Field(0.8, ge=0, le=100)
     top_p: Share = 0.9
@@ -54,7 +61,6 @@ class OllamaOptions(OpenFields):
     presence_penalty: Penalty = 0
     seed: int = -1
     num_predict: Whole = -1
-    num_ctx: int = Field(0, ge=0, le=1 << 20)
     stop: list[StopString] = Field([], max_length=MOST_STOPS, fail_fast=True)
 
     def sampling(self) -> Sampling:
@@ -66,32 +72,41 @@ class OllamaOptions(OpenFields):
 class OllamaRequest(OpenFields):
     """What every request for work has."""
 
-    harmless = ("shift",)
+    harmless = ("shift", "runner")
 
     model: str = Field(min_length=1)
     options: OllamaOptions = OllamaOptions()
-    keep_alive: Annotated[float | None, from_text(_seconds)] = None
-    truncate: bool = False
+    keep_alive: Annotated[float | None, PlainValidator(keep_alive_seconds)] = None
+    truncate: bool = True
     hotseat: JobOptions = JobOptions()
 
-    def to_work(self, path: str, body: Json) -> Work:
+    def to_work(self) -> Work:
         raise NotImplementedError
 
-    def _relayed(self, path: str, body: Json, *extras: str) -> RelayedRequest:
-        own = {name: value for name, value in body.items() if name != "hotseat"}
-        every_extra = (*self.extras(), *self.options.extras("options."), *extras)
-        return RelayedRequest(path, own, every_extra)
+    def unsupported(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unsupported()
+        yield from self.options.unsupported("options.")
 
 
 class EmbedRequest(OllamaRequest):
     """The body of `/api/embed`."""
 
+    neutral = {"input": ("",)}  # noqa: RUF012
+
     input: Texts = Field([], max_length=MOST_TEXTS, fail_fast=True)
     dimensions: Whole = Field(0, ge=0)
 
-    def to_work(self, path: str, body: Json) -> Work:
-        prompt = Prompt.of(*self.input)
-        return Embed(prompt, self.truncate, self.dimensions or None, self._relayed(path, body))
+    def to_work(self) -> Work:
+        return Embed(Prompt.of(*self.input), self.truncate, self.dimensions or None)
+
+
+class OneEmbeddingRequest(OllamaRequest):
+    """The body of `/api/embeddings`, which has one text and never cuts it."""
+
+    prompt: str = ""
+
+    def to_work(self) -> Work:
+        return Embed(Prompt.of(*filter(None, [self.prompt])), False, None)
 
 
 class TextRequest(OllamaRequest):
@@ -103,7 +118,7 @@ class TextRequest(OllamaRequest):
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=20)
 
-    def _generate(self, prompt: Prompt, relayed: RelayedRequest) -> Generate:
+    def _generate(self, prompt: Prompt) -> Generate:
         return Generate(
             prompt,
             self.options.sampling(),
@@ -111,7 +126,7 @@ class TextRequest(OllamaRequest):
             tuple(self.options.stop),
             self.top_logprobs if self.logprobs else None,
             {"type": "object"} if self.format == "json" else self.format or None,
-            relayed,
+            may_drop_turns=self.truncate,
         )
 
 
@@ -122,7 +137,7 @@ class GenerateRequest(TextRequest):
     system: str = ""
     raw: bool = False
 
-    def to_work(self, path: str, body: Json) -> Work:
+    def to_work(self) -> Work:
         if not self.prompt:
             return LoadOnly()
         if self.raw:  # its control tokens are meant as such
@@ -130,12 +145,15 @@ class GenerateRequest(TextRequest):
         else:
             turns = [("system", self.system)] * bool(self.system) + [("user", self.prompt)]
             prompt = Prompt(conversation(turns), think=bool(self.think))
-        extras = ["system (with raw)"] * bool(self.raw and self.system)
-        return self._generate(prompt, self._relayed(path, body, *extras))
+        return self._generate(prompt)
+
+    def unsupported(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unsupported()
+        yield from ["system (with raw)"] * bool(self.raw and self.system)
 
 
 class OllamaMessage(OpenFields):
-    harmless = ("thinking",)  # templates leave earlier thinking out
+    harmless = ("thinking", "name")  # templates leave these out
 
     role: str
     content: str = ""
@@ -146,11 +164,16 @@ class OllamaChatRequest(TextRequest):
 
     messages: list[OllamaMessage] = Field([], max_length=MOST_MESSAGES, fail_fast=True)
 
-    def to_work(self, path: str, body: Json) -> Work:
+    def to_work(self) -> Work:
         if not self.messages:
             return LoadOnly()
-        turns = [(turn.role.lower(), turn.content) for turn in self.messages]
-        extras = {name for turn in self.messages for name in turn.extras("messages.")}
-        extras |= {f"the role {role[:50]!r}" for role, _ in turns if role not in ROLES}
-        prompt = Prompt(conversation(turns), think=bool(self.think))
-        return self._generate(prompt, self._relayed(path, body, *sorted(extras)))
+        turns = ((turn.role.lower(), turn.content) for turn in self.messages)
+        return self._generate(Prompt(conversation(turns), think=bool(self.think)))
+
+    def unsupported(self, prefix: str = "") -> Iterator[str]:
+        yield from super().unsupported()
+        yield from sorted(
+            {name for turn in self.messages for name in turn.unsupported("messages.")}
+        )
+        roles = {turn.role.lower() for turn in self.messages}.difference(ROLES)
+        yield from (f"the role {role[:50]!r}" for role in sorted(roles))

@@ -41,6 +41,7 @@ class JudgmentRequest(Strict):
         min_length=1, max_length=MOST_QUESTIONS, fail_fast=True
     )
     assets: Any = None
+    keep_alive: str | float | None = Field(None, exclude=True)  # Ollama's clients may send it
     hotseat: Annotated[JudgmentOptions, NullIsEmpty] = JudgmentOptions()
 
     @field_validator("assets")

@@ -18,7 +18,7 @@ from scheduler.daemon.jobs import JobOptions
 from scheduler.daemon.judgments.answering import Judgments
 from scheduler.daemon.judgments.request import JudgmentRequest
 from scheduler.daemon.storage.profile import MachineProfile, MeasuredModel
-from scheduler.engines.work import Embed, Generate, LoadOnly, Prompt, RelayedRequest, Sampling, Work
+from scheduler.engines.work import Embed, Generate, LoadOnly, Prompt, Sampling, Work
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.questions import YesNoQuestion
 from scheduler.memory import pagecache
@@ -96,8 +96,7 @@ class Profiler:
         load_s = await self._load(name)
         speeds = {}
         if facts.kind is ModelKind.EMBEDS:
-            relayed = RelayedRequest("/api/embed", {"input": WORDS}, extras=())
-            await self._run(name, Embed(Prompt.of(WORDS), False, None, relayed))
+            await self._run(name, Embed(Prompt.of(WORDS), False, None))
         else:
             speeds = await self._decoding(name) | await self._judging(name)
         footprint = driver.footprint() or self._seat.model(name).costs.peak
@@ -148,7 +147,7 @@ class Profiler:
 
     async def _judging(self, name: str) -> Json:
         """The text is new each time, so that none of it comes from a cache."""
-        words = min(STATE_WORDS, self.settings.models[name].context // 4)
+        words = min(STATE_WORDS, self.catalog.records[name].driver.context // 4)
         question = YesNoQuestion(instructions="Is this about a town?")
         state = " ".join(random.choices(WORDS.split(), k=words))
         request = JudgmentRequest(model=name, state=state, questions={"town": question})

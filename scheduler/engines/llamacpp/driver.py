@@ -1,7 +1,10 @@
 """One model in llama.cpp. Loading starts a worker; unloading is that worker's end."""
 
 import asyncio
+import logging
+import os
 import platform
+import re
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict
@@ -19,11 +22,18 @@ from scheduler.engines.llamacpp.inspection import Inspection, stamp
 from scheduler.engines.llamacpp.settings import LlamaCppModelSettings
 from scheduler.engines.prefixes.choice import PrefixChooser, RecentPrompts, Seen
 from scheduler.engines.protocol import Driver, Engine
-from scheduler.engines.work import Call, CallEvent, Done, Embed, Generate, LoadOnly, Order, Work
+from scheduler.engines.work import Call, CallEvent, Done, Embed, LoadOnly, Order, Work
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
 
+log = logging.getLogger(__name__)
+
 RETRY_AFTER_S = 30
+LOST_TEMPLATE = (
+    "The source of {} is one of Ollama's blobs. Its Modelfile's template, system prompt and "
+    "parameters are not in that file, so its answers and probabilities may differ from Ollama's. "
+    'To keep them, use engine = "ollama".'
+)
 REBUILD = "pip install --force-reinstall --no-deps --no-cache-dir llama-cpp-python==0.3.38"
 
 
@@ -38,6 +48,7 @@ class LlamaCppDriver(Driver):
         self._snapshots, self._sensor = engine.settings.snapshot_folder(), engine.sensor
         command = messages.Inspect(settings.source, settings.context)
         self._inspection = Inspection(command, workers, self._snapshots.path, engine.stall_s)
+        self._real_name = Path(os.path.realpath(settings.source)).name
         self._preparing: asyncio.Task[ModelFacts] | None = None
         self._attempt: object = None
         self._header: messages.Inspected | None = None
@@ -70,10 +81,6 @@ class LlamaCppDriver(Driver):
         if not isinstance(work, LoadOnly) and isinstance(work, Embed) != self._header.embeds:
             cannot = "generate or judge" if self._header.embeds else "embed"
             raise HotseatError(Fault.UNSUPPORTED, f"{self.name} cannot {cannot}.")
-        if isinstance(work, Generate | Embed) and work.relayed and work.relayed.extras:
-            extras = ", ".join(work.relayed.extras)
-            message = f"{extras}: not supported for {self.name}, which runs in llama.cpp."
-            raise HotseatError(Fault.UNSUPPORTED, message)
 
     async def load(self, on_lost: Callable[[HotseatError], None]) -> float:
         facts = await self.prepare()  # the file may have changed while its job waited
@@ -115,6 +122,7 @@ class LlamaCppDriver(Driver):
             "pid": self._pid,
             "device": self._header and self._header.device,
             "snapshots": snapshots,
+            "warning": LOST_TEMPLATE.format(self.name) if self._is_ollamas_blob else None,
             "download": self._inspection.download and asdict(self._inspection.download),
         }
 
@@ -122,6 +130,11 @@ class LlamaCppDriver(Driver):
         if has_metal and platform.machine() != "arm64":
             return "This Python runs under Rosetta. Install hotseat with an arm64 Python."
         return f"Run: CMAKE_ARGS=-DGGML_{'METAL' if has_metal else 'CUDA'}=on {REBUILD}"
+
+    @property
+    def _is_ollamas_blob(self) -> bool:
+        is_blob = re.fullmatch(r"sha256-[0-9a-f]{64}", self._real_name)
+        return bool(is_blob) and self._header is not None and not self._header.embeds
 
     @property
     def _pid(self) -> int | None:
@@ -164,6 +177,8 @@ class LlamaCppDriver(Driver):
         except HotseatError as error:
             raise HotseatError(Fault.BAD_MODEL_FILE, f"Model {self.name}: {error}") from None
         self._header, self.file, self._recent = report, report.path, RecentPrompts()
+        if self._is_ollamas_blob:
+            log.warning("%s", LOST_TEMPLATE.format(self.name))
         self._prepared = self._facts(
             report.weights_bytes + report.cache_bytes + report.other_bytes,
             ModelKind.EMBEDS if report.embeds else ModelKind.GENERATES,

@@ -2,33 +2,76 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
+from scheduler.engines.protocol import RUNNER_OPTIONS
 from scheduler.units import MIB
 
 RUNNER_BYTES = 64 * MIB
 BUFFERS_SHARE = 0.05
 CACHE_BYTES_PER_VALUE = 2
+USUAL_CONTEXT = 4096  # Ollama's default, unless it is told otherwise or has a very large GPU
 
 
 def is_cloud(name: str, tag: Mapping[str, Any] | None) -> bool:
     return bool(tag and tag.get("remote_host")) or name.endswith((":cloud", "-cloud"))
 
 
-def embeds(shown: Mapping[str, Any]) -> bool:
-    capabilities = shown.get("capabilities") or ()
-    return "embedding" in capabilities and "completion" not in capabilities
+@dataclass(frozen=True, slots=True)
+class ModelDetails:
+    """The part of /api/show that hotseat uses."""
 
+    digest: str
+    path: str | None  # of its weights. A model that runs in MLX has none.
+    variant: str  # its files and runner options. Models that differ in these cannot share a runner.
+    own_context: int  # its Modelfile's `num_ctx`, or 0
+    trained_context: int  # or 0
+    capabilities: frozenset[str]
+    has_fixed_context: bool  # MLX takes any prompt, and is never reloaded for an option
+    cache_bytes_per_token: int
 
-def weights_path(shown: Mapping[str, Any]) -> str | None:
-    found = re.search(r"^FROM (/.*)$", shown.get("modelfile", ""), re.MULTILINE)
-    return found[1] if found else None
+    @classmethod
+    def of(cls, shown: Mapping[str, Any], digest: str) -> Self:
+        shape, modelfile = _shape(shown), shown.get("modelfile", "")
+        files = re.findall(r"^(?:FROM|ADAPTER|DRAFT) (/.*)$", modelfile, re.MULTILINE)
+        parameters = dict(re.findall(r"^(\w+) +(\S+)$", shown.get("parameters", ""), re.MULTILINE))
+        context = re.fullmatch(r"\d{1,9}", parameters.pop("num_ctx", ""))
+        options = [(key, parameters[key]) for key in RUNNER_OPTIONS if key in parameters]
+        return cls(
+            digest,
+            path=files[0] if files else None,
+            variant=repr((files, options)),
+            own_context=int(context[0]) if context else 0,
+            trained_context=shape.get("context_length", 0),
+            capabilities=frozenset(shown.get("capabilities") or ["completion"]),
+            has_fixed_context=(shown.get("details") or {}).get("format") != "safetensors",
+            cache_bytes_per_token=_cache_bytes_per_token(shape),
+        )
 
+    @property
+    def weights(self) -> str:
+        """Ollama keeps at most one runner for each of these."""
+        return self.path or self.digest
 
-def own_context(shown: Mapping[str, Any]) -> int:
-    """The `num_ctx` of its Modelfile, or 0."""
-    found = re.search(r"^num_ctx\s+(\d{1,9})", shown.get("parameters", ""), re.MULTILINE)
-    return int(found[1]) if found else 0
+    @property
+    def generates(self) -> bool:
+        return "completion" in self.capabilities
+
+    @property
+    def embeds(self) -> bool:
+        return "embedding" in self.capabilities and not self.generates
+
+    @property
+    def decides(self) -> bool:
+        return "decision" in self.capabilities
+
+    def usable_context(self, wanted: int) -> int:
+        return min(wanted, self.trained_context or wanted)
+
+    def estimate_bytes(self, file_bytes: int, context: int) -> int:
+        cache_bytes = self.cache_bytes_per_token * self.usable_context(context)
+        return int(file_bytes * (1 + BUFFERS_SHARE)) + cache_bytes + RUNNER_BYTES
 
 
 def _shape(shown: Mapping[str, Any]) -> dict[str, int]:
@@ -42,18 +85,12 @@ def _shape(shown: Mapping[str, Any]) -> dict[str, int]:
     }
 
 
-def usable_context(shown: Mapping[str, Any], wanted: int) -> int:
-    return min(wanted, _shape(shown).get("context_length") or wanted)
-
-
-def estimate_bytes(shown: Mapping[str, Any], file_bytes: int, context: int) -> int:
+def _cache_bytes_per_token(shape: Mapping[str, int]) -> int:
     """The cache is counted only for plain attention: other kinds keep a small part of that."""
-    shape, cache_bytes = _shape(shown), 0
     keys = ("block_count", "embedding_length", "attention.head_count", "attention.head_count_kv")
     sizes = [size for key in keys if (size := shape.get(key))]
-    is_plain = not any("sliding" in key or key.startswith("ssm.") for key in shape)
-    if is_plain and len(sizes) == len(keys):
-        layers, width, heads, shared_heads = sizes
-        head = shape.get("attention.key_length") or width // heads
-        cache_bytes = 2 * layers * shared_heads * head * context * CACHE_BYTES_PER_VALUE
-    return int(file_bytes * (1 + BUFFERS_SHARE)) + cache_bytes + RUNNER_BYTES
+    if len(sizes) < len(keys) or any("sliding" in key or key.startswith("ssm.") for key in shape):
+        return 0
+    layers, width, heads, shared_heads = sizes
+    head = shape.get("attention.key_length") or width // heads
+    return 2 * layers * shared_heads * head * CACHE_BYTES_PER_VALUE

@@ -1,21 +1,27 @@
-"""One model in Ollama. Every request carries the same runner options, so none causes a reload."""
+"""One model in Ollama. Every request carries its runner's options, so none causes a reload."""
 
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from contextlib import aclosing, suppress
+from dataclasses import replace
 
 import xxhash
 
 from scheduler.aliases import Json
 from scheduler.core.models import ModelFacts, ModelKind
-from scheduler.engines.ollama import details, wire
-from scheduler.engines.ollama.calls import OllamaCall
+from scheduler.engines.ollama import overflow, wire
+from scheduler.engines.ollama.address import Address
+from scheduler.engines.ollama.aliases import Aliases
+from scheduler.engines.ollama.calls import OllamaCall, Silence
 from scheduler.engines.ollama.control_tokens import CANDIDATE, control_tokens
-from scheduler.engines.ollama.inventory import Inventory
+from scheduler.engines.ollama.details import ModelDetails, is_cloud
+from scheduler.engines.ollama.inventory import Inventory, Runner
+from scheduler.engines.ollama.launches import Launch, LaunchChooser
+from scheduler.engines.ollama.relaying import Relaying
 from scheduler.engines.ollama.settings import OllamaModelSettings
-from scheduler.engines.protocol import RUNNER_OPTIONS, Driver
+from scheduler.engines.protocol import Driver
 from scheduler.engines.settings import ollama_name
 from scheduler.engines.work import (
     USUAL_BYTES_PER_TOKEN,
@@ -24,8 +30,11 @@ from scheduler.engines.work import (
     Embed,
     Generate,
     LoadOnly,
+    LoadWish,
     Order,
     Read,
+    Relay,
+    Step,
     Work,
     shared_length,
 )
@@ -34,9 +43,8 @@ from scheduler.memory.sample import Footprint
 from scheduler.units import GIB
 
 PROMPT_CACHE_BYTES = GIB
-# Ollama's own timer runs a little longer than ours, and only matters if hotseat is gone.
-KEEP_ALIVE_MARGIN_S = 60
 UNLOAD_POLL_S = 0.01
+LONGEST_BEAT_S = 1
 
 
 class OllamaDriver(Driver):
@@ -49,163 +57,261 @@ class OllamaDriver(Driver):
         name: str,
         settings: OllamaModelSettings,
         inventory: Inventory,
-        unload_within_s: float,
+        aliases: Aliases,
+        stall_s: float,
         listed: bool,
     ) -> None:
-        """A model that the settings do not list is ours only while we have it loaded."""
+        """A model that the settings do not list is ours only once it has been asked for."""
         assert settings.name
         super().__init__(name, settings)
         self._tag = ollama_name(settings.name)
-        self._inventory = inventory
-        self._client = inventory.client
-        self._unload_within_s = unload_within_s
-        self._listed = listed
-        self._prepared: ModelFacts | None = None
-        self._prepared_for: object = None
-        self._runner_options: Json = {}
+        self._inventory, self._client, self._aliases = inventory, inventory.client, aliases
+        self._stall_s, self._listed = stall_s, listed
+        self._chooser = LaunchChooser(settings, listed)
+        self._details: ModelDetails | None = None  # None also for a remote model
+        self._file_bytes = 0
+        self._launch = Launch({}, "")
+        self._kept_for_s = 0.0
         self._control: frozenset[str] | None = None
-        self._call: OllamaCall | None = None
-        self._last_prompt = b""
+        self._calls: dict[int, OllamaCall] = {}
+        self._last_prompt, self._last_prompt_tokens = b"", math.inf
+
+    @property
+    def runner(self) -> Runner | None:
+        """It may have been loaded under the name of a twin."""
+        runners = self._inventory.runners
+        if self._details:
+            return runners.get(self._details.weights)
+        return next((one for one in runners.values() if one.name == self._tag), None)
+
+    @property
+    def answers_judgments(self) -> bool:
+        """A listed model that also writes text is read like any other, so that it can be taught."""
+        details = self._details
+        return details is not None and details.decides and not (self._listed and details.generates)
+
+    async def wish(self, wish: LoadWish, check_size: Callable[[int], None]) -> None:
+        if (details := await self._describe()) and self._chooser.grows_for(wish):
+            estimate_bytes = details.estimate_bytes(self._file_bytes, wish.context)
+            check_size(self.settings.footprint or estimate_bytes)
+        self._chooser.wish(wish)
 
     async def prepare(self) -> ModelFacts:
-        tag = (await self._inventory.ready()).get(self._tag)
-        if tag is None and not details.is_cloud(self._tag, tag):
-            await self._inventory.refresh(tags=True)
-            if (tag := (await self._inventory.ready()).get(self._tag)) is None:
-                message = f"Ollama has no model {self._tag}. Run `ollama pull {self._tag}`."
-                raise HotseatError(Fault.BAD_MODEL_FILE, message)
-        key = tag and tag["digest"], self.context, self._inventory.version
-        if self._prepared is None or key != self._prepared_for:
-            self._prepared, self._prepared_for = await self._describe(tag or {}), key
-        return self._prepared
+        if (details := await self._describe()) is None:
+            digest = (await self._inventory.ready()).get(self._tag, {}).get("digest", self._tag)
+            return self._facts(0, ModelKind.REMOTE, identity=digest, fingerprint=digest)
+        loaded = self._inventory.launch_of(details.weights)
+        self._launch = self._chooser.choose(details, loaded)
+        self.context = self._chooser.context_of(self._launch, details)
+        if loaded:
+            self._inventory.ours.setdefault(details.weights, loaded)
+        return self._local_facts(details)
+
+    def facts_as_loaded(self) -> ModelFacts | None:
+        details = self._details
+        is_current = details and self._inventory.launch_of(details.weights) == self._launch
+        return self._local_facts(details) if details and is_current else None
 
     def check(self, work: Work) -> None:
-        if isinstance(work, Generate) and work.sampling.logit_bias:
-            raise HotseatError(Fault.UNSUPPORTED, "logit_bias: Ollama does not support this.")
         if isinstance(work, Read) and work.needs_hidden_states:
             raise HotseatError(Fault.UNSUPPORTED, "hidden: Ollama does not show hidden states.")
+        if isinstance(work, Read) and self._details and not self._details.generates:
+            message = f"{self.name} writes no text, so hotseat cannot read a judgment from it."
+            raise HotseatError(Fault.UNSUPPORTED, message)
 
     async def load(self, on_lost: Callable[[HotseatError], None]) -> float:
-        """A loss shows as a missing footprint."""
-        kind, began_s = (await self.prepare()).kind, time.monotonic()
-        self._last_prompt = b""
-        self._inventory.loaded_by_us.add(self._tag)
-        if kind is not ModelKind.REMOTE:
-            path = "/api/embed" if kind is ModelKind.EMBEDS else "/api/generate"
-            await self._client.ask(path, self._addressed({"stream": False}), timeout_s=None)
-            self._inventory.loaded_by_us.add(self._tag)  # a poll may have seen it between runners
-            await self._inventory.refresh()
+        """A loss shows as a missing footprint. Ollama may have moved the weights meanwhile."""
+        began_s, self._last_prompt = time.monotonic(), b""
+        if (details := await self._describe(afresh=True)) is None:
+            return 0
+        self._launch = replace(self._launch, variant=details.variant)
+        launch = self._claim(details)
+        try:
+            if request := wire.load_request(details):
+                await self._client.ask(request[0], self._address.onto(request[1]), timeout_s=None)
+            await self._settle(details, launch)
+        except BaseException:
+            self._chooser.load_failed()
+            raise
         return time.monotonic() - began_s
 
     async def unload(self) -> None:
         """Ollama replies before the memory is free, and puts an unload off for anyone's request."""
-        if self._call:
-            self._call.abandon()
-        loaded = self._inventory.loaded.get(self._tag)
-        runner, give_up_s = loaded and loaded.runner, time.monotonic() + self._unload_within_s
-        while not self._is_remote:
+        for call in self._calls.values():
+            call.abandon()
+        self._kept_for_s = 0
+        if self._details is None:
+            return
+        inventory, weights = self._inventory, self._details.weights
+        process, give_up_s = self.runner and self.runner.process, time.monotonic() + self._stall_s
+        while name := inventory.name_for(weights):  # with none, the runner becomes a foreign one
             with suppress(HotseatError):
-                await self._client.ask("/api/generate", {"model": self._tag, "keep_alive": 0})
+                await self._client.ask("/api/generate", {"model": name, "keep_alive": 0})
             await asyncio.sleep(UNLOAD_POLL_S)
             with suppress(HotseatError):
-                await self._inventory.refresh()
-            lingers = runner and runner.is_running() and not self._inventory.error
-            if self._tag not in self._inventory.loaded and not lingers:
+                await inventory.refresh()
+            lingers = process and process.is_running() and not inventory.error
+            if weights not in inventory.runners and not lingers:
                 break
             if time.monotonic() > give_up_s:
                 raise HotseatError(
                     Fault.STALLED,
-                    f"Ollama has not unloaded {self._tag} after {self._unload_within_s:.0f} s, so "
+                    f"Ollama has not unloaded {self._tag} after {self._stall_s:.0f} s, so "
                     "nothing was loaded in its place. Is another program using it?",
                 )
-        self._inventory.loaded_by_us.discard(self._tag)
+        inventory.ours.pop(weights, None)
 
     def footprint(self) -> Footprint | None:
-        is_ours = self._listed or self._tag in self._inventory.loaded_by_us
-        return self._inventory.footprint(self._tag) if is_ours else None
-
-    def ask_for_context(self, tokens: int) -> None:
-        if not self._listed:
-            self.context = max(self.context, tokens)
+        if (runner := self.runner) is None:
+            return None
+        can_unload = self._listed and self._inventory.name_for(runner.weights)
+        is_ours = can_unload or (self._details and runner.weights in self._inventory.ours)
+        return self._inventory.footprint(runner) if is_ours else None
 
     def run(self, call: Call) -> AsyncIterator[CallEvent]:
-        assert not isinstance(call.work, LoadOnly)
-        self._call = OllamaCall(self._client, call.work)
-        return self._follow(self._call, call.work)
-
-    async def _follow(
-        self, running: OllamaCall, work: Read | Generate | Embed
-    ) -> AsyncIterator[CallEvent]:
-        try:
-            text = work.prompt.flat()
-            is_ours = isinstance(work, Read) or not work.relayed
-            if (
-                is_ours
-                and self._control is None
-                and any(map(CANDIDATE.search, work.prompt.texts()))
-            ):
-                self._control = await control_tokens(self._client, self._tag)
-            path, body = wire.request(work, self._control or ())
-            reused_share = shared_length(text, self._last_prompt) / (len(text) + 1)
-            self._last_prompt = b"" if path == "/api/embed" else text
-            tokens = int(len(text) / USUAL_BYTES_PER_TOKEN)
-            async for event in running.events(path, self._addressed(body), tokens, reused_share):
-                yield event
-        finally:
-            if self._call is running:
-                self._call = None
+        work, details = call.work, self._details
+        assert not isinstance(work, LoadOnly)
+        text = work.prompt.flat()
+        silent_tokens = work.silent_tokens if isinstance(work, Relay) else 1
+        if isinstance(work, Generate):
+            silent_tokens = work.max_tokens
+        silence = Silence(
+            int(len(text) / USUAL_BYTES_PER_TOKEN) + 1,
+            self.context if silent_tokens is None else silent_tokens,
+        )
+        beat_s = min(LONGEST_BEAT_S, self._stall_s / 4)
+        weights = details.weights if details else None
+        self._calls[call.id] = running = OllamaCall(self._inventory, weights, silence, beat_s)
+        return self._follow(call.id, running.follow(self._events(work, text)))
 
     def order(self, order: Order) -> None:
-        if self._call:
-            self._call.stopped = True
+        if call := self._calls.get(order.call_id):
+            call.stop()
 
     def status(self) -> Json:
-        loaded = self._inventory.loaded.get(self._tag)
         facts: Json = {"name": self._tag, "pid": None, "device": None}
-        if loaded:
-            on_gpu, whole = (loaded.listing.get(key, 0) for key in ("size_vram", "size"))
-            facts["pid"] = loaded.runner and loaded.runner.pid
-            facts["device"] = "cpu" if not on_gpu else "gpu" if on_gpu >= whole else "gpu and cpu"
+        if runner := self.runner:
+            share, facts["pid"] = runner.gpu_share, runner.process and runner.process.pid
+            facts["device"] = "cpu" if not share else "gpu" if share >= 1 else "gpu and cpu"
         return facts
 
     def gpu_advice(self, has_metal: bool) -> str:
         return "Lower its `context`, or see Ollama's log."
 
     @property
-    def _is_remote(self) -> bool:
-        return self._prepared is not None and self._prepared.kind is ModelKind.REMOTE
+    def _address(self) -> Address:
+        options = self._launch.options_for(self._details) if self._details else {}
+        idle_s = max(self.settings.idle_unload, self._kept_for_s)
+        return Address(self._tag, options, self.context, idle_s, self._inventory.runs_llama_server)
 
-    def _addressed(self, body: Json) -> Json:
-        """With `shift`, a reply that fills the context would silently push its prompt out."""
-        asked = body.get("options") or {}
-        options = {key: value for key, value in asked.items() if key not in RUNNER_OPTIONS}
-        idle_s = self.settings.idle_unload
-        return body | {
-            "model": self._tag,
-            "options": options | self._runner_options,
-            "truncate": body.get("truncate") is True,
-            "shift": False,
-            "keep_alive": -1 if idle_s == math.inf else int(idle_s + KEEP_ALIVE_MARGIN_S),
-        }
+    async def _describe(self, *, afresh: bool = False) -> ModelDetails | None:
+        inventory = self._inventory
+        tag = (await inventory.ready()).get(self._tag)
+        if afresh or (tag is None and not is_cloud(self._tag, tag)):
+            await inventory.refresh(tags=True)
+            tag = (await inventory.ready()).get(self._tag)
+        if is_cloud(self._tag, tag):
+            if not self._listed:
+                raise cloud_refusal(self._tag)
+            self._details, self._control = None, frozenset()
+            return None
+        if tag is None:
+            message = f"model '{self._tag}' not found in Ollama. Run `ollama pull {self._tag}`."
+            raise HotseatError(Fault.UNKNOWN_MODEL, message)
+        details = await inventory.details(self._tag, tag["digest"], afresh=afresh)
+        if details != self._details:
+            self._details, self._file_bytes, self._control = details, tag["size"], None
+        return details
 
-    async def _describe(self, tag: Json) -> ModelFacts:
-        settings, digest = self.settings, tag.get("digest", self._tag)
-        if details.is_cloud(self._tag, tag):
-            self._control = frozenset()
-            return self._facts(0, ModelKind.REMOTE, identity=digest, fingerprint=digest)
-        shown = await self._client.ask("/api/show", {"model": self._tag})
-        self.ask_for_context(details.own_context(shown))
-        context = details.usable_context(shown, self.context)
-        threads = {"num_thread": settings.threads} if settings.threads else {}
-        self._runner_options = {"num_ctx": context, **threads}
-        self._runner_options.update(settings.options.items())
-        self._control = None
-        facts = repr((digest, self._runner_options, self._inventory.version))
+    def _local_facts(self, details: ModelDetails) -> ModelFacts:
+        launch = self._launch
+        identity = repr((details.digest, launch.options, self._inventory.version))
         return self._facts(
-            details.estimate_bytes(shown, tag["size"], context),
-            ModelKind.EMBEDS if details.embeds(shown) else ModelKind.GENERATES,
+            details.estimate_bytes(self._file_bytes, self.context),
+            ModelKind.EMBEDS if details.embeds else ModelKind.GENERATES,
             working_bytes=PROMPT_CACHE_BYTES,
             fills_a_cache=True,
-            identity=xxhash.xxh3_64_hexdigest(facts.encode()),
-            fingerprint=digest,
+            identity=xxhash.xxh3_64_hexdigest(identity.encode()),
+            fingerprint=details.digest,
+            process_key=details.weights,
+            process_options=repr((launch.variant, sorted(launch.options.items()))),
         )
+
+    def _claim(self, details: ModelDetails) -> Launch:
+        launch = self._inventory.ours[details.weights] = replace(self._launch, context=0)
+        return launch
+
+    async def _settle(self, details: ModelDetails, launch: Launch) -> None:
+        """Sees what a launch came to. A request may have wished for another one meanwhile."""
+        try:
+            await self._inventory.refresh()
+        finally:
+            self._inventory.ours.pop(details.weights, None)
+            if runner := self._inventory.runners.get(details.weights):
+                context = runner.context or self._chooser.context_of(launch, details)
+                self._inventory.ours[details.weights] = launch = replace(launch, context=context)
+                self._chooser.loaded(launch)
+                if launch == self._launch:
+                    self._launch, self.context = launch, context
+
+    async def _follow(
+        self, call_id: int, events: AsyncIterator[CallEvent]
+    ) -> AsyncIterator[CallEvent]:
+        """A call loads the runner itself if that has left, or was adopted with other options."""
+        details, launch = self._details, None
+        if details and self._inventory.launch_of(details.weights) != self._launch:
+            launch = self._claim(details)
+        try:
+            async for event in events:
+                yield event
+        finally:
+            del self._calls[call_id]
+            if details and launch:
+                with suppress(HotseatError):
+                    await self._settle(details, launch)
+
+    async def _events(
+        self, work: Read | Generate | Embed | Relay, text: bytes
+    ) -> AsyncGenerator[CallEvent]:
+        embeds = work.embeds if isinstance(work, Relay) else isinstance(work, Embed)
+        shared = 0 if embeds else shared_length(text, self._last_prompt)
+        known_tokens, reused_share = self._last_prompt_tokens, shared / (len(text) + 1)
+        self._last_prompt, self._last_prompt_tokens = b"" if embeds else text, math.inf
+        if not isinstance(work, Relay):
+            if self._control is None and any(map(CANDIDATE.search, work.prompt.texts())):
+                self._control = await control_tokens(self._client, self._tag)
+            path, body = wire.request(work, self._control or ())
+            reply = await self._client.ask(path, self._address.onto(body), timeout_s=None)
+            for ending in wire.events(work, reply, reused_share):
+                yield ending
+            return
+        if work.keep_alive_s and not self.settings.fixes_idle_time:
+            self._kept_for_s = work.keep_alive_s
+        may_overflow = overflow.may_overflow(work, text, shared, known_tokens, self.context)
+        relaying = Relaying(
+            self._client,
+            self._aliases,
+            work,
+            self._address,
+            self._details,
+            reused_share,
+            may_overflow,
+            lambda: self._tries_default_context(work),
+        )
+        async with aclosing(relaying.events()) as events:
+            async for event in events:
+                if isinstance(event, Step) and event.usage.prompt_tokens and not event.cut:
+                    self._last_prompt_tokens = event.usage.prompt_tokens
+                yield event
+
+    def _tries_default_context(self, work: Relay) -> bool:
+        assert self._details
+        return not work.wish.context and self._chooser.try_default(self._details, self._launch)
+
+
+def cloud_refusal(name: str) -> HotseatError:
+    return HotseatError(
+        Fault.FORBIDDEN,
+        f"{name} is a cloud model, so a request for it would leave this machine. To allow that, "
+        "name it in a [models] table.",
+    )

@@ -1,90 +1,157 @@
 """The Ollama behind hotseat as a whole: which of its models are ours, and which are foreign."""
 
 import asyncio
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 from scheduler.aliases import Json
-from scheduler.engines.ollama import details
-from scheduler.engines.ollama.client import OllamaClient
-from scheduler.engines.ollama.driver import OllamaDriver
+from scheduler.engines.ollama import replies
+from scheduler.engines.ollama.aliases import Aliases, is_alias
+from scheduler.engines.ollama.client import QUICK_S, OllamaClient
+from scheduler.engines.ollama.details import is_cloud
+from scheduler.engines.ollama.driver import OllamaDriver, cloud_refusal
 from scheduler.engines.ollama.inventory import Inventory
+from scheduler.engines.ollama.ownership import OwnershipFile
 from scheduler.engines.ollama.settings import OllamaModelSettings
 from scheduler.engines.protocol import Driver, Engine
 from scheduler.engines.settings import ollama_name
 from scheduler.engines.table import EngineSettings
+from scheduler.engines.work import ReplyPiece, RequestHead
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
 from scheduler.memory.sensor import Sensor
+from scheduler.retrying import retry
+
+POLL_S = 1
 
 
 class Ollama(Engine):
-    """Polls Ollama, makes drivers for its models, and answers for it on the listing routes."""
+    """Polls Ollama, makes drivers for its models, and passes on the requests that load none."""
 
     def __init__(self, settings: EngineSettings, sensor: Sensor, stall_s: float) -> None:
         super().__init__(settings, sensor, stall_s)
         assert settings.ollama
-        self._inventory = Inventory(OllamaClient(settings.ollama.url), sensor)
-        self._drivers: dict[str, Driver] = {}  # by the model's name in Ollama
+        self._client = OllamaClient(settings.ollama.url)
+        self._inventory = Inventory(self._client, sensor)
+        self._aliases = Aliases(self._client, settings.state_dir)
+        self._ownership = OwnershipFile(settings.state_dir)
+        self._inventory.ours = self._ownership.read()
+        self._drivers: dict[str, OllamaDriver] = {}  # by the model's name in Ollama
+        self._listed: set[str] = set()
         self._watching: asyncio.Task[None] | None = None
 
     def driver(self, name: str, settings: OllamaModelSettings, listed: bool = True) -> Driver:
-        driver = OllamaDriver(name, settings, self._inventory, self.stall_s, listed)
-        return self._drivers.setdefault(ollama_name(settings.name or name), driver)
+        if (tag := ollama_name(settings.name or name)) not in self._drivers:
+            parts = self._inventory, self._aliases, self.stall_s
+            self._drivers[tag] = OllamaDriver(name, settings, *parts, listed)
+            self._listed |= {tag} if listed else set()
+        return self._drivers[tag]
 
     async def discover(self, name: str) -> Driver | None:
         name, inventory = ollama_name(name), self._inventory
         if name not in await inventory.ready():
             await inventory.refresh(tags=True)
-        if details.is_cloud(name, tag := (await inventory.ready()).get(name)):
-            raise HotseatError(
-                Fault.FORBIDDEN,
-                f"{name} is a cloud model, so a request for it would leave this machine. To "
-                "allow that, name it in a [models] table.",
-            )
+        if is_cloud(name, tag := (await inventory.ready()).get(name)):
+            raise cloud_refusal(name)
         if tag is None:
             return None
         return self.driver(name, OllamaModelSettings(engine="ollama", name=name), listed=False)
 
+    async def left_loaded(self) -> list[str]:
+        inventory = self._inventory
+        await retry(inventory.ready, lambda error: error.fault is Fault.ENGINE_AWAY, POLL_S)
+        return [name for weights in inventory.ours if (name := inventory.name_for(weights))]
+
     def foreign_models(self) -> dict[str, Footprint]:
-        others = (
-            name
-            for name in self._inventory.loaded
-            if name not in self._drivers or self._drivers[name].footprint() is None
-        )
-        return {name: found for name in others if (found := self._inventory.footprint(name))}
+        inventory = self._inventory
+        listed = (self._drivers[tag] for tag in self._listed)
+        ours = {one.runner.weights for one in listed if one.runner and one.footprint()}
+        ours |= {weights for weights in inventory.ours if inventory.name_for(weights)}
+        others = (runner for runner in inventory.runners.values() if runner.weights not in ours)
+        return {runner.name: inventory.footprint(runner) for runner in others}
 
     def start(self) -> None:
-        self._watching = asyncio.create_task(self._inventory.watch())
+        self._watching = asyncio.create_task(self._watch())
+
+    def is_hidden(self, name: str) -> bool:
+        """True of our own copies, and of the cloud models that we would refuse."""
+        name = ollama_name(name)
+        is_refused = is_cloud(name, (self._inventory.tags or {}).get(name))
+        return is_alias(name) or (is_refused and name not in self._listed)
 
     async def tags(self) -> list[Json]:
-        """The last that were seen if Ollama is away, less the cloud models that we would refuse."""
+        """The last that were seen if Ollama is away."""
         await self._refresh_if_there(tags=True)
-        return [
-            tag
-            for name, tag in (self._inventory.tags or {}).items()
-            if name in self._drivers or not details.is_cloud(name, tag)
-        ]
+        tags = (self._inventory.tags or {}).items()
+        return [tag for name, tag in tags if not self.is_hidden(name)]
 
     async def loaded(self) -> list[Json]:
         await self._refresh_if_there(tags=False)
-        return [loaded.listing for loaded in self._inventory.loaded.values()]
+        return [runner.listing for runner in self._inventory.runners.values()]
 
-    async def show(self, body: Mapping[str, Any]) -> Json:
-        return await self._inventory.client.ask("/api/show", body, timeout_s=60)
+    async def has_route(self, method: str, path: str) -> bool:
+        """A request with no model loads none. Its 404 is JSON only if the route exists."""
+        async with self._client.open(RequestHead(method, path), b"{}", QUICK_S) as response:
+            is_json = (await response.aread()).startswith(b"{")
+        return is_json or response.status_code not in (404, 405)
+
+    async def pass_on(
+        self, head: RequestHead, body: bytes | AsyncIterable[bytes], changes: str | None = None
+    ) -> AsyncGenerator[ReplyPiece]:
+        """For a request that loads no model. `changes` names one that it replaces or deletes."""
+        async with self._changing(changes), self._client.open(head, body) as response:
+            reply_head, whole = await replies.checked_head(response), b""
+            if reply_head.is_stream:
+                async for data in response.aiter_raw():
+                    yield ReplyPiece(reply_head, data)
+            else:
+                whole = await response.aread()
+        yield ReplyPiece(reply_head, whole, is_last=True)
 
     def status(self) -> Json:
         inventory = self._inventory
         error = inventory.error and inventory.error.message
-        return {"url": inventory.client.url, "version": inventory.version, "error": error}
+        return {"url": self._client.url, "version": inventory.version, "error": error}
 
     async def close(self) -> None:
         """Models stay loaded, for the next daemon to adopt."""
         if self._watching:
             self._watching.cancel()
             await asyncio.wait([self._watching])
-        await self._inventory.client.close()
+            await self._ownership.save(self._inventory.ours)
+        if self._inventory.error is None:
+            await self._aliases.delete_all()
+        await self._client.close()
+
+    async def _watch(self) -> None:
+        checked = None
+        while True:
+            with suppress(HotseatError):
+                await self._inventory.refresh()
+                if (tags := self._inventory.tags) and tags is not checked:
+                    await self._aliases.delete_outdated(checked := tags)
+            await self._ownership.save(self._inventory.ours)
+            await asyncio.sleep(POLL_S)
+
+    @asynccontextmanager
+    async def _changing(self, model: str | None) -> AsyncIterator[None]:
+        """A runner whose last name is gone could never be unloaded, so it is told to leave."""
+        inventory = self._inventory
+        driver = self._drivers.get(name := ollama_name(model or ""))
+        if model is None or not (driver and (runner := driver.runner) and driver.footprint()):
+            yield
+        else:
+            async with self._aliases.holding(name) as held:
+                yield
+                with suppress(HotseatError):
+                    await inventory.refresh(tags=True)
+                    if tag := (await inventory.ready()).get(name):
+                        await inventory.details(name, tag["digest"])
+                    if inventory.name_for(runner.weights) is None:
+                        await self._client.ask("/api/generate", {"model": held, "keep_alive": 0})
+        if model is not None:
+            await self._refresh_if_there(tags=True)
+            await self._aliases.delete_outdated(inventory.tags or {})
 
     async def _refresh_if_there(self, tags: bool) -> None:
         if self._inventory.error is None:

@@ -8,11 +8,13 @@ from pydantic import Field, field_validator, model_validator
 from scheduler.engines.settings import ModelSettings
 from scheduler.validation import Seconds, SettingsTable, loopback
 
+RunnerOption = Literal["num_batch", "num_gpu", "main_gpu", "use_mmap", "draft_num_predict"]
+
 
 class OllamaModelSettings(ModelSettings):
     """A `[models.NAME]` table with `engine = "ollama"`."""
 
-    options: dict[Literal["num_batch", "num_gpu", "main_gpu", "use_mmap"], int | bool] = Field({})
+    options: dict[RunnerOption, int | bool] = Field({})
 
     @model_validator(mode="after")
     def _has_a_name(self) -> Self:

@@ -1,6 +1,6 @@
 """The fields of Ollama's replies that hotseat reads. Other fields pass through unchecked."""
 
-from typing import Annotated, Any, Required
+from typing import Annotated, Required
 
 from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
@@ -13,15 +13,11 @@ Count = Annotated[int, Field(ge=0, lt=1 << 63)]
 class Odds(TypedDict, total=False):
     token: Required[str]
     logprob: Required[Annotated[float, Field(le=1)]]  # rounding can take it a little over 0
-    bytes: list[Annotated[int, Field(ge=0, le=255)]] | None
     top_logprobs: list["Odds"] | None
 
 
 class ReplyMessage(TypedDict, total=False):
     content: str
-    thinking: str
-    tool_calls: list[Any] | None
-    images: list[Any] | None
 
 
 class Listing(TypedDict, total=False):
@@ -29,10 +25,14 @@ class Listing(TypedDict, total=False):
     digest: Required[str]
     size: Required[Count]
     size_vram: Count
+    context_length: Count
+
+
+class Rendering(TypedDict, total=False):
+    rendered_template: str
 
 
 class Reply(TypedDict, total=False):
-    done: bool
     response: str
     message: ReplyMessage
     logprobs: list[Odds] | None
@@ -49,6 +49,8 @@ class Reply(TypedDict, total=False):
     modelfile: str
     parameters: str
     model_info: Json | None
+    details: Json | None
+    _debug_info: Rendering
 
 
 REPLY = TypeAdapter(Reply)

@@ -1,4 +1,4 @@
-"""Work as Ollama's requests, and its replies as events."""
+"""hotseat's own work as Ollama's requests, and its replies as outcomes."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -6,45 +6,74 @@ from dataclasses import asdict
 from typing import Any
 
 from scheduler.aliases import Json
+from scheduler.core.tasks import Usage
 from scheduler.engines.ollama.control_tokens import defused
-from scheduler.engines.work import Embed, Generate, Prompt, Read, Reading, TokenOdds
+from scheduler.engines.ollama.details import ModelDetails
+from scheduler.engines.protocol import JUDGMENTS_PATH
+from scheduler.engines.work import Done, Embed, Generate, Prompt, Read, Reading, Step, Vectors
 from scheduler.errors import Fault, HotseatError
 
 TOP_LOGPROBS = 20  # Ollama's cap
-MOST_BRIEF_TOKENS = 32
+NANOSECOND = 1e-9
 
 
 def request(work: Read | Generate | Embed, control: Collection[str]) -> tuple[str, Json]:
     """The path and the body, without the model and its runner options."""
+    if isinstance(work, Embed):
+        return "/api/embed", {"input": list(work.prompt.texts()), "truncate": work.truncate}
     if isinstance(work, Read):
         # Greedy, because a token that ends the text comes without log-probabilities.
         options = {"num_predict": 1, "temperature": 0}
         fields = {"logprobs": True, "top_logprobs": TOP_LOGPROBS, "options": options}
-        return _prompted(work.prompt, control, fields | {"stream": False})
-    if work.relayed:
-        return work.relayed.path, {**work.relayed.body, "stream": not _is_brief(work)}
-    assert isinstance(work, Generate)
-    sampling = {name: value for name, value in asdict(work.sampling).items() if value is not None}
-    del sampling["logit_bias"]
-    # A request's `stop` replaces the model's own, so an empty one is left out.
-    fields = {
-        "options": sampling
-        | {"num_predict": work.max_tokens or -1}
-        | ({"stop": work.stop} if work.stop else {}),
-        "logprobs": work.top_logprobs is not None,
-        "top_logprobs": work.top_logprobs or 0,
-        "stream": not _is_brief(work),
-    }
-    return _prompted(
-        work.prompt, control, fields | ({"format": work.schema} if work.schema else {})
+    else:  # only a profile's: a caller's generation is relayed
+        sampling = asdict(work.sampling) | {"num_predict": work.max_tokens}
+        fields = {
+            "options": {key: value for key, value in sampling.items() if value not in (None, {})}
+        }
+    return _prompted(work.prompt, control, fields | {"stream": False, "truncate": False})
+
+
+def load_request(details: ModelDetails) -> tuple[str, Json] | None:
+    """None for a kind of model that we know no way to load. Its first call does that."""
+    if details.embeds:
+        return "/api/embed", {}
+    if details.generates or "image" in details.capabilities:
+        return "/api/generate", {"stream": False}
+    question = {"type": "noul", "instructions": "Is it empty?"}
+    return (
+        (JUDGMENTS_PATH, {"state": ".", "questions": {"q": question}}) if details.decides else None
     )
 
 
-def _is_brief(work: Generate | Embed) -> bool:
-    """Any other reply is streamed from Ollama, which shows its progress and lets it be stopped."""
-    if not isinstance(work, Generate) or work.is_streamed:
-        return False
-    return (work.max_tokens or math.inf) <= MOST_BRIEF_TOKENS
+def events(
+    work: Read | Generate | Embed, reply: Mapping[str, Any], reused_share: float
+) -> tuple[Step, Done]:
+    if isinstance(work, Read):
+        usage = usage_of({**reply, "eval_count": 0}, reused_share)
+        return Step(usage), Done(_reading_of(reply, work))
+    usage = usage_of(reply, reused_share)
+    if isinstance(work, Generate):
+        text = reply.get("response") or reply.get("message", {}).get("content", "")
+        return Step(usage, text), Done("length" if reply.get("done_reason") == "length" else "stop")
+    if "embeddings" not in reply:
+        raise HotseatError(Fault.WORKER_DIED, "Ollama's reply has no embeddings.")
+    return Step(usage), Done(Vectors(reply["embeddings"]))
+
+
+def usage_of(last: Mapping[str, Any], reused_share: float) -> Usage:
+    """Ollama counts cached tokens as evaluated. Only newer versions say how many they were."""
+    prompt_tokens = last.get("prompt_eval_count", 0)
+    reused = min(
+        prompt_tokens, last.get("prompt_eval_cached_count", int(prompt_tokens * reused_share))
+    )
+    whole_ns = max(0, last.get("total_duration", 0) - last.get("load_duration", 0))
+    return Usage(
+        prompt_tokens - reused,
+        reused,
+        last.get("prompt_eval_duration", whole_ns) * NANOSECOND,
+        last.get("eval_count", 0),
+        last.get("eval_duration", 0) * NANOSECOND,
+    )
 
 
 def _prompted(prompt: Prompt, control: Collection[str], fields: Json) -> tuple[str, Json]:
@@ -64,16 +93,7 @@ def _prompted(prompt: Prompt, control: Collection[str], fields: Json) -> tuple[s
     return "/api/generate", fields | {"prompt": text, "raw": True, "think": False}
 
 
-def text_of(chunk: Mapping[str, Any]) -> str:
-    return str(chunk.get("response") or chunk.get("message", {}).get("content") or "")
-
-
-def odds_of(entry: Mapping[str, Any]) -> TokenOdds:
-    piece = bytes(entry["bytes"]) if entry.get("bytes") else entry["token"].encode()
-    return TokenOdds(piece, entry["logprob"], tuple(map(odds_of, entry.get("top_logprobs") or ())))
-
-
-def reading_of(reply: Mapping[str, Any], read: Read) -> Reading:
+def _reading_of(reply: Mapping[str, Any], read: Read) -> Reading:
     """A label outside the listed tokens is less likely than all of them, but not impossible."""
     top = (reply.get("logprobs") or [{}])[0].get("top_logprobs") or []
     listed = [(entry["token"], math.exp(entry["logprob"])) for entry in top]

@@ -58,7 +58,11 @@ class LanguageModel:
         assert isinstance(work, Read | Generate)
         prompt = self._prompter.tokenize(work.prompt)
         if (length := len(prompt.tokens)) > (context := self._llama.context_tokens):
-            raise too_long(length, context)
+            may_drop = isinstance(work, Generate) and work.may_drop_turns
+            if not (kept := may_drop and self._prompter.newest_that_fit(work.prompt, context)):
+                raise too_long(length, context)
+            prompt = kept
+            yield Step(Usage(), cut="oldest_turns")
         seen = Seen(call.job, array("i", prompt.tokens))
         self._sequence.prefixes.recent.add(seen)
         yield seen

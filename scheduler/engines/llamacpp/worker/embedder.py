@@ -32,23 +32,23 @@ class Embedder:
         """It holds nothing between calls."""
 
     def _steps(self, work: Embed) -> Iterator[object]:
-        texts = [self._tokens(text, work.truncate) for text in work.prompt.texts()]
+        texts, most = (
+            list(map(self._weights.vocabulary.framed, work.prompt.texts())),
+            self._context_tokens,
+        )
+        longest = max(map(len, texts), default=0)
+        if longest > most and not work.truncate:
+            raise too_long(longest, most)
         vectors, usage = [], Usage()
         for tokens in texts:
             began_s = time.monotonic()
+            if len(tokens) > most:
+                del tokens[most - 1 : -1]  # the last is usually the model's end mark
             vector = self._embed(tokens)[: work.dimensions]
             vectors.append((vector / (np.linalg.norm(vector) or 1)).tolist())
             usage += Usage(len(tokens), prefill_s=time.monotonic() - began_s)
-            yield Step(usage)
+            yield Step(usage, cut="end_of_input" if longest > most else None)
         yield Done(Vectors(vectors))
-
-    def _tokens(self, text: str, truncate: bool) -> list[int]:
-        tokens, most = self._weights.vocabulary.framed(text), self._context_tokens
-        if len(tokens) <= most:
-            return tokens
-        if not truncate:
-            raise too_long(len(tokens), most)
-        return tokens[: most - 1] + tokens[-1:]  # the last is usually the model's end mark
 
     def _embed(self, tokens: list[int]) -> np.typing.NDArray[np.float32]:
         width = api.llama_model_n_embd_out(self._weights.pointer)

@@ -1,8 +1,9 @@
 """Renders a prompt and tokenises it, so that users' text stays text."""
 
 import re
+from bisect import bisect_left
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
@@ -14,6 +15,8 @@ from scheduler.errors import Fault, HotseatError, invalid
 # Marks that ride through the template. Lone surrogates cannot occur in valid Unicode text.
 SPLIT = "\ud800"  # tokenise the two sides apart
 BOUNDARY = "\ud801"
+CONTINUE = "\ud802"  # the end of an assistant's message that the model is to go on with
+REPLY_SHARE = 0.25
 
 
 class Prompter:
@@ -24,8 +27,9 @@ class Prompter:
 
     def tokenize(self, prompt: Prompt) -> Tokenized:
         contents = ["".join(map(self._marked, message.segments)) for message in prompt.messages]
+        contents[-1] += CONTINUE * (prompt.messages[-1].role == "assistant")
         text = self._render(prompt, contents) if prompt.templated else "".join(contents)
-        pieces = text.split(BOUNDARY)
+        pieces = text.partition(CONTINUE)[0].split(BOUNDARY)
         tokens = self._tokens("".join(pieces), prompt.bos)
         # A token can span a boundary, so the prefix is what both tokenisations agree on.
         boundaries = [
@@ -39,6 +43,23 @@ class Prompter:
             opening = replace(prompt, messages=prompt.messages[:2])
             leads = self._render(opening, contents[:2]).startswith(pieces[0])
         return Tokenized(tokens, boundaries, boundaries[0] if leads and boundaries else 0)
+
+    def newest_that_fit(self, prompt: Prompt, context: int) -> Tokenized | None:
+        """Without its oldest turns. As in Ollama, system messages and the last one always stay."""
+        messages = prompt.messages
+        # Many templates refuse a conversation that begins with the assistant.
+        starts = [at for at, message in enumerate(messages) if message.role == "user"]
+
+        @cache
+        def from_turn(start: int) -> Tokenized:
+            system = (message for message in messages[:start] if message.role == "system")
+            return self.tokenize(replace(prompt, messages=(*system, *messages[start:])))
+
+        # A reply needs some room, or every later turn of a long chat would end at once.
+        most = context * (1 - REPLY_SHARE)
+        first = bisect_left(starts, True, key=lambda start: len(from_turn(start).tokens) <= most)
+        kept = from_turn(starts[min(first, len(starts) - 1)]) if starts else None
+        return kept if kept and len(kept.tokens) <= context else None
 
     def _marked(self, segment: Segment) -> str:
         text = segment.text if segment.frame else self._defused(segment.text)

@@ -12,6 +12,7 @@ import numpy as np
 from llguidance import LLMatcher, LLTokenizer
 from llguidance.llamacpp import lltokenizer_from_vocab
 
+from scheduler.engines.llamacpp.closing import closed
 from scheduler.engines.llamacpp.worker.llama import Logits
 from scheduler.engines.llamacpp.worker.vocabulary import Vocabulary
 from scheduler.errors import Fault, HotseatError
@@ -24,7 +25,7 @@ class SchemaGuide:
         try:
             # With free white space, a small model can pad for ever.
             grammar = LLMatcher.grammar_from_json_schema(
-                dict(schema),
+                closed(schema),
                 overrides={
                     "whitespace_flexible": False,
                     "item_separator": ", ",

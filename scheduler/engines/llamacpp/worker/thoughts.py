@@ -17,7 +17,8 @@ class Thoughts:
         known = [marks for marks in MARKS if marks[1] in vocabulary.chat_template]
         tokens = [vocabulary.single_token(mark) for marks in known[:1] for mark in marks[:2]]
         if not tokens or None in tokens:
-            raise HotseatError(Fault.UNSUPPORTED, "think: this model does not support thinking.")
+            message = "think, reasoning_effort: this model does not support thinking."
+            raise HotseatError(Fault.UNSUPPORTED, message)
         self._vocabulary = vocabulary
         self._opening, self._closing = tokens
         self._has_title = known[0][2]

@@ -1,0 +1,1 @@
+"""Requests for a model in Ollama, which gets them as they came."""
