@@ -16,7 +16,7 @@ from scheduler.launch import launch, write_settings
 from tests.support import ollama as support
 from tests.support.prose import prose
 
-LONG_REPLY_TOKENS = 128
+LONG_REPLY_TOKENS = 64
 PROMPT_WORDS = (50, 2500)
 EMBEDDING_ROUTES = ("/api/embed", "/v1/embeddings")
 TEXT_ROUTES = (
@@ -93,7 +93,7 @@ def long_reply(ollama):
         for path in TEXT_ROUTES:
             for stream in (True, False):
                 body = request(path, PROMPT_WORDS[0], LONG_REPLY_TOKENS, stream)
-                compare(clients, "streamed" if stream else "whole", path, body, 6)
+                compare(clients, "streamed" if stream else "whole", path, body, 24)
 
 
 def embeddings(ollama):

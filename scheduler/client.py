@@ -150,7 +150,8 @@ class Client:
             "temperature": temperature,
             "reasoning_effort": "none",
         }
-        reply = self.chat({"model": model, "messages": messages, "hotseat": timing, **sampling})
+        options = {**timing, "plain_text": True}
+        reply = self.chat({"model": model, "messages": messages, "hotseat": options, **sampling})
         [choice], job = reply["choices"], reply["hotseat"]["job"]
         return Text(choice["message"]["content"], reply["model"], choice["finish_reason"], job)
 
@@ -236,7 +237,9 @@ def error_in(reply: Json) -> HotseatError:
     if "error_type" in reply:  # Ollama's format
         return HotseatError(Fault(reply["error_type"]), reply["error"])
     if "error" in reply:
-        return HotseatError(Fault(reply["error"]["code"]), reply["error"]["message"])
+        code = reply["error"].get("code")  # within a stream, Ollama's own errors have none of ours
+        fault = next((one for one in Fault if one == code), Fault.ENGINE_ERROR)
+        return HotseatError(fault, reply["error"]["message"])
     if isinstance(detail := reply["detail"], dict):
         return HotseatError(Fault(detail["error_type"]), detail["message"])
     problems = (

@@ -27,7 +27,7 @@ FAULTS_BY_STATUS = {
     413: (Fault.TOO_LARGE,),
     424: (Fault.BAD_MODEL_FILE, Fault.UNTRUSTED_READ, Fault.NO_ROOM),
     429: (Fault.QUEUE_FULL,),
-    502: (Fault.WORKER_DIED, Fault.ENGINE_ERROR),
+    502: (Fault.WORKER_DIED,),
     # CANNOT_START is for a database that was opened again, and is of a newer format.
     503: (Fault.SHUTTING_DOWN, Fault.STORAGE, Fault.ENGINE_AWAY, Fault.CANNOT_START),
     504: (Fault.STALLED,),

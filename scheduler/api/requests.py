@@ -92,7 +92,11 @@ class Lenient(Strict):
         }
 
 
+class GenerationOptions(JobOptions):
+    plain_text: bool = False  # in our own engines it always is, unless a prompt is raw
+
+
 class WithOptions(Lenient):
     """A request that may have a `hotseat` object."""
 
-    hotseat: JobOptions = JobOptions()
+    hotseat: GenerationOptions = GenerationOptions()

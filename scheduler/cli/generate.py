@@ -52,7 +52,7 @@ def generate(
         seed=seed,
         reasoning_effort="none",
         response_format=json_schema and {"type": "json_schema", "json_schema": json_schema},
-        hotseat=given(priority=priority, deadline_s=deadline),
+        hotseat=given(priority=priority, deadline_s=deadline, plain_text=True),
     )
     client = connect(config)
     chunks = client.stream_chat(request)

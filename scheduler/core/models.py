@@ -59,6 +59,7 @@ class Stay:
 
     footprint: Footprint | None = None
     loaded_beside: bool = False  # its load holds nothing else up
+    grew_at_s: float = -math.inf  # while it was loading
     served: bool = False
     settled: Footprint | None = None  # the footprint once it had served a task
     must_leave: Why | None = None  # between tasks

@@ -13,9 +13,11 @@ from scheduler.core.policy import Policy
 from scheduler.core.pressure import PressureGauge, Stage
 from scheduler.core.tasks import Usage
 from scheduler.memory.sample import Sample
+from scheduler.units import MIB
 
 # A sample this soon after a model computed may still show that model's own paging.
 OWN_TRAFFIC_S = 0.75
+LEAST_PROGRESS_BYTES = 64 * MIB  # of a load
 FIRST_BACKOFF_S = 30
 BACKOFF_FORGOTTEN_AFTER_S = 600
 
@@ -167,7 +169,7 @@ class Residency:
         if model.state is not ModelState.LOADING:  # the load was stopped just as it ended
             return
         model.enter(ModelState.RESIDENT, now_s)
-        model.thrashed = None
+        model.thrashed = model.stay.footprint = None  # the next sample has the whole footprint
         self._load_settled_at_s = now_s + OWN_TRAFFIC_S
         model.costs = model.costs.after_load(seconds)
 
@@ -217,6 +219,10 @@ class Residency:
             if why and model.state is not ModelState.UNLOADING:
                 model.thrashed = Thrashed(now_s)
                 yield self.unload(model, why, now_s)
+        for model in self.loading:
+            held = sample.footprints.get(model.name)
+            if held and held.total_bytes > model.held_bytes + LEAST_PROGRESS_BYTES:
+                model.stay.footprint, model.stay.grew_at_s = held, now_s
         for model in self.residents:
             model.stay.footprint = sample.footprints.get(model.name, model.stay.footprint)
             yield from self._check_footprint(model, now_s)

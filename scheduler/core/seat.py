@@ -202,7 +202,8 @@ class Seat:
 
     def _end_stalls(self, now_s: float) -> Iterator[Action]:
         limit_s = self.policy.stall_s
-        quiet = [(model, model.active_at_s) for model in self.residency.loading]
+        loading = self.residency.loading
+        quiet = [(model, max(model.active_at_s, model.stay.grew_at_s)) for model in loading]
         for running in self.computing:
             model = self.models[running.task.model]
             runaway_s = model.stay.must_leave_since_s

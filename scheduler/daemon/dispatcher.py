@@ -32,6 +32,8 @@ from scheduler.memory.sensor import SENSOR_ERRORS, Sensor
 log = logging.getLogger(__name__)
 
 OLDEST_USEFUL_SAMPLE_S = 1
+# Each event takes processor time from the model, and a relayed stream has a piece for each token.
+PIECES_TOLD_EVERY_S = 0.2
 ROUTINE_STARTS = (Reason.RESIDENT, Reason.FIRST_IN_LINE, Reason.BESIDE)
 
 
@@ -218,13 +220,15 @@ class Dispatcher:
         self._spawn(self._follow(starting, reports))
 
     async def _follow(self, running: OpenTask, reports: AsyncIterator[CallEvent]) -> None:
-        task = running.task
+        task, told_s = running.task, now_s()
         outcome: Outcome | HotseatError = HotseatError(Fault.INTERNAL, "The engine gave no answer.")
         try:
             async for event in reports:
                 if isinstance(event, Step):
                     running.usage = event.usage
-                    self._tell(events.Progressed(task.id, event.usage))
+                    if not event.piece or now_s() - told_s > PIECES_TOLD_EVERY_S:
+                        told_s = now_s()
+                        self._tell(events.Progressed(task.id, event.usage))
                     if running.on_step:
                         running.on_step(event)
                 elif isinstance(event, Done):

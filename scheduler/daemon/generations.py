@@ -87,6 +87,7 @@ class Generations:
         generation.route = routing.route_to_first_model(asked_for, self._dispatcher.view.policy)
         wish = partial(model.driver.wish, generation.wish, partial(self._check_size, model))
         facts = await self._catalog.prepare(model, job.deadline_at_s, wish)
+        context = model.driver.context
         try:
             return await _started(self._steps(generation, model), streamed)
         except CutOff:
@@ -100,8 +101,9 @@ class Generations:
             if error.fault not in (Fault.NO_ROOM, Fault.PROMPT_TOO_LONG):
                 raise
             now = await self._catalog.prepare(model, job.deadline_at_s)
-            is_same = now.process_options == facts.process_options
-            if is_same or generation.wish.context > model.driver.context:
+            has_shrunk = generation.wish.context <= model.driver.context < context
+            has_changed = now.process_options != facts.process_options
+            if not (has_shrunk if error.fault is Fault.NO_ROOM else has_changed):
                 raise
         return await _started(self._steps(generation, model), streamed)
 

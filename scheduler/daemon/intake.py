@@ -167,11 +167,11 @@ class Intake:
         return len(jobs)
 
     async def close(self) -> None:
-        """The job that is computing gets a moment to finish. The others end at once."""
+        """A job that is computing gets a moment to finish. The others end at once."""
         self._closed, dispatcher, spared = True, self._dispatcher, []
-        running = dispatcher.view.running()
+        computing = [*filter(None, [dispatcher.view.running()]), *dispatcher.view.running_beside()]
         for one in [one for job in self.jobs for one in dispatcher.open_tasks(job)]:
-            if running and running.task.job == one.job.id:
+            if any(running.task.job == one.job.id for running in computing):
                 spared.append(one)
             else:
                 dispatcher.end_early(one, stopping())

@@ -75,6 +75,9 @@ class Driver(ABC):
         """True of a prepared model whose engine takes a judgment as it came, as a `Relay`."""
         return False
 
+    def expect_reads(self) -> None:
+        """Comes before `prepare`, for a judgment."""
+
     def facts_as_loaded(self) -> ModelFacts | None:
         """After a load, if that can show more than `prepare` knew."""
         return None

@@ -180,6 +180,7 @@ class Relay:
     silent_tokens: int | None = None  # that it may write before it sends any. None: no limit.
     wish: LoadWish = LoadWish()
     keep_alive_s: float | None = None
+    is_plain_text: bool = False  # so a control token that it spells out stays text
 
 
 Work = Read | Generate | Embed | LoadOnly | Relay

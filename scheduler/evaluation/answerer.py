@@ -124,7 +124,12 @@ class RowAnswerer:
         parse = _label_finder(spelled)
 
         def ask(request: Json) -> Json:
-            fields = {"model": self.generator, "max_tokens": WRITTEN_TOKENS, "hotseat": BACKGROUND}
+            fields: Json = {
+                "model": self.generator,
+                "max_tokens": WRITTEN_TOKENS,
+                "reasoning_effort": "none",
+            }
+            fields |= {"hotseat": BACKGROUND | {"plain_text": True}, "truncate": False}
             reply = self.client.chat(request | fields)
             found = parse(reply["choices"][0]["message"]["content"])
             even = 1 / len(spelled) if found is None else 0

@@ -105,7 +105,9 @@ def _use_file(table: Any, source: str) -> None:
 
 
 def _use_ollama(table: Any, name: str) -> None:
-    table.pop("source", None)
+    """Its context is left to the agent's requests and to Ollama, as it was without hotseat."""
+    for key in ("source", "context"):
+        table.pop(key, None)
     table.update(engine="ollama", name=name)
 
 

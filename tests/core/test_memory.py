@@ -255,3 +255,13 @@ def test_speed_that_collapses_is_a_fault_only_under_pressure(level, recycled):
     world.run()
     assert [action.why.reason for action in world.all(Warn)] == [Reason.COLLAPSED] * recycled
     assert len(world.all(Unload)) == recycled
+
+
+def test_a_slow_load_is_no_stall_while_it_takes_more_memory():
+    world = World(load_s=30, stall_s=8)
+    world.watch_memory(40)
+    for at_s in range(0, 30, 5):
+        world.change(at_s, held_gib={"A": 1 + at_s / 10})
+    task = world.send("A")
+    world.run()
+    assert world.when(Start, task) == 30

@@ -4,10 +4,9 @@ import asyncio
 import itertools
 import json
 import math
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from statistics import mean
 
-import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +14,7 @@ from hypothesis import strategies as st
 from scheduler.engines.llamacpp.text import TextStream
 from scheduler.engines.ollama import replies as relayed
 from scheduler.engines.ollama import wire
-from scheduler.engines.ollama.client import OllamaClient
+from scheduler.engines.ollama.client import OllamaClient, OllamaResponse
 from scheduler.engines.ollama.details import ModelDetails
 from scheduler.engines.ollama.inventory import Inventory
 from scheduler.engines.work import Done, Embed, Reading, RequestHead, TokenOdds
@@ -61,11 +60,12 @@ def server_that_sends(*pieces):
         for piece in pieces:
             yield piece
 
+    @asynccontextmanager
+    async def respond(*_):
+        yield OllamaResponse(200, (), "application/x-ndjson", body())
+
     server = OllamaClient("http://ollama")
-    headers = {"content-type": "application/x-ndjson"}
-    server._transport = httpx.MockTransport(
-        lambda request: httpx.Response(200, headers=headers, content=body())
-    )
+    server.open = respond
     return server
 
 

@@ -55,6 +55,11 @@ def test_both_engines_give_the_same_weights_nearly_the_same_answer(stack):
                 assert tokens == 0
                 nouls = [reply["answers"]["q0"]["noul"] for reply in (ollamas, ours)]
                 assert nouls[0] == pytest.approx(nouls[1], abs=0.05)
+        as_spelled, as_text = (
+            daemon.client.chat(chat(state, max_tokens=1, hotseat={"plain_text": plain}))["usage"]
+            for plain in (False, True)
+        )
+        assert as_text["prompt_tokens"] > as_spelled["prompt_tokens"] + 8
         reply = daemon.client.chat(chat(max_tokens=3, logprobs=True, top_logprobs=2))
         assert len(reply["choices"][0]["logprobs"]["content"][0]["top_logprobs"]) == 2
 

@@ -199,3 +199,17 @@ def test_listings_do_not_wait_for_each_other_while_ollama_is_frozen(stack, today
         until(lambda: len(today.requests) >= asked + 8, within_s=4)  # before the first times out
         today.thawed.set()
         assert all(one.result().json()["models"] for one in listings)
+
+
+def test_a_copy_that_someone_deletes_is_made_again(stack, today):
+    with stack({"gen": GEMMA | {"context": 8192}}) as (_, socket):
+        chat(socket)
+        today.models = {name: one for name, one in today.models.items() if "hotseat" not in name}
+        assert chat(socket).is_success and len(today.loads) == 1
+
+
+def test_a_small_context_is_given_as_asked_until_a_judgment_needs_more(stack, today):
+    with stack({"gen": {"engine": "ollama", "name": "mlx"}}) as (daemon, socket):
+        generate(socket, options={"num_ctx": 512})
+        daemon.client.yes_no("Is it?", "word " * 1000, model="gemma")
+        assert today.loads == [("gemma:latest", 512), ("gemma:latest", 4096)]

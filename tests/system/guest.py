@@ -19,8 +19,9 @@ DEBIAN = [
 ]
 # What the resident process and the scenarios import. The guest's workers need no llama.cpp.
 LIBRARIES = (
-    "backports.zstd cyclopts filelock httptools httpx jinja2 platformdirs prometheus-client "
-    "psutil pydantic-settings pytimeparse2 stamina starlette tomlkit uvicorn xxhash"
+    "aiohttp backports.zstd cyclopts filelock httptools httpx jinja2 platformdirs "
+    "prometheus-client psutil pydantic-settings pytimeparse2 stamina starlette tomlkit uvicorn "
+    "xxhash"
 )
 INIT = """#!/bin/sh
 export PATH=/usr/sbin:/usr/bin PYTHONPATH=/mnt:/opt/python

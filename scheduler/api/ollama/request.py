@@ -10,13 +10,13 @@ from scheduler.api.requests import (
     MOST_MESSAGES,
     MOST_STOPS,
     MOST_TEXTS,
+    GenerationOptions,
     Lenient,
     StopString,
     Texts,
     conversation,
     keep_alive_seconds,
 )
-from scheduler.daemon.jobs import JobOptions
 from scheduler.engines.protocol import RUNNER_OPTIONS
 from scheduler.engines.work import Embed, Generate, LoadOnly, Prompt, Sampling, Work
 
@@ -78,7 +78,7 @@ class OllamaRequest(OpenFields):
     options: OllamaOptions = OllamaOptions()
     keep_alive: Annotated[float | None, PlainValidator(keep_alive_seconds)] = None
     truncate: bool = True
-    hotseat: JobOptions = JobOptions()
+    hotseat: GenerationOptions = GenerationOptions()
 
     def to_work(self) -> Work:
         raise NotImplementedError

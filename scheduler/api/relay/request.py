@@ -89,7 +89,7 @@ class CallerRequest:
         asked = self.fields.get("messages" if self.head.path == "/api/chat" else "prompt")
         return self.head.path in STREAMING_PATHS and asked in (None, "", [])
 
-    def to_work(self, name: str) -> Relay:
+    def to_work(self, name: str, is_plain_text: bool) -> Relay:
         fields, path = self.fields, self.head.path
         options = fields.get("options") if path.startswith("/api/") else None
         options = options if isinstance(options, dict) else {}
@@ -112,6 +112,7 @@ class CallerRequest:
             silent_tokens=0 if is_streamed and not fields.get("tools") else max_tokens,
             wish=LoadWish(_count(options.get("num_ctx")), self.text("runner")),
             keep_alive_s=self.keep_alive_s,
+            is_plain_text=is_plain_text,
         )
 
     def _texts(self) -> Iterator[tuple[str, str]]:

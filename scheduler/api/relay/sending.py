@@ -66,13 +66,13 @@ def relayed_or(translate: Handler, default_model: str | None = None) -> Handler:
 
 async def relay(request: Request, asked: CallerRequest, name: str) -> Response:
     daemon = daemon_of(request)
-    options = WithOptions.model_validate({"hotseat": asked.fields.get("hotseat")}).hotseat
+    given = WithOptions.model_validate({"hotseat": asked.fields.get("hotseat")}).hotseat
     shown = (await daemon.catalog.find(name)).name if name in AUTO_NAMES else name
     if asked.only_loads and asked.keep_alive_s == 0:
         await daemon.generations.dismiss(name)
         return unloaded(request, shown)
-    work, size_bytes = asked.to_work(shown), len(request.state.body)
-    options = job_options(request, options, work, name)
+    work, size_bytes = asked.to_work(shown, given.plain_text), len(request.state.body)
+    options = job_options(request, given, work, name)
     generation = Generation(name, work, options, size_bytes, work.wish, work.keep_alive_s)
     return await RelayedReply(generation, asked.head.path).respond(request)
 

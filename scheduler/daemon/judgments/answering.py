@@ -140,6 +140,7 @@ class Judgments:
     async def _attempt(self, job: Job, request: JudgmentRequest) -> Verdicts:
         seat, options = self.dispatcher.view, request.hotseat
         judge = first = await self.rules.first_model(request)
+        first.record.driver.expect_reads()
         await self.catalog.prepare(first.record, job.deadline_at_s)
         if seat.policy.judge and seat.policy.judge != first.name:
             judge = self.rules.prompted(self.catalog.records[seat.policy.judge])

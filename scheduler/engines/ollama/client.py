@@ -4,16 +4,19 @@ import asyncio
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
-import httpx
+import aiohttp
+import yarl
 from pydantic_core import ValidationError, from_json, to_json
 
 from scheduler.aliases import Json
 from scheduler.engines.ollama.shapes import REPLY
 from scheduler.engines.protocol import UPSTREAM_MARK
-from scheduler.engines.work import CutOff, RequestHead
+from scheduler.engines.work import CutOff, Headers, RequestHead
 from scheduler.errors import Fault, HotseatError
 
 QUICK_S = 5
@@ -30,16 +33,33 @@ BAD_INPUT = re.compile(
 NOTHING_CUT = "Nothing was cut: shorten it, or raise `context`."
 
 
+@dataclass(frozen=True, slots=True)
+class OllamaResponse:
+    """A reply whose body is still to come."""
+
+    status: int
+    headers: Headers
+    media_type: str
+    chunks: AsyncIterator[bytes]
+
+    async def read(self) -> bytes:
+        return b"".join([chunk async for chunk in self.chunks])
+
+
 class OllamaClient:
     """Sends requests to Ollama, and checks the shape of its replies."""
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self._base = httpx.URL(url)
-        # A bare transport: a relay must keep no cookies, follow no redirect and use no proxy.
-        self._transport: httpx.AsyncBaseTransport = httpx.AsyncHTTPTransport(
-            verify=False,  # plain HTTP on loopback, so no certificates need loading
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=8),
+
+    @cached_property
+    def _session(self) -> aiohttp.ClientSession:
+        """aiohttp takes under half of httpx's processor time, which the model would lose."""
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept-Encoding",),
+            auto_decompress=False,
         )
 
     async def ask(
@@ -51,7 +71,7 @@ class OllamaClient:
     ) -> Json:
         head = RequestHead("GET" if body is None else method, path)
         async with self.open(head, b"" if body is None else to_json(body), timeout_s) as response:
-            data, status = await response.aread(), response.status_code
+            data, status = await response.read(), response.status
         try:
             reply = from_json(data or b"{}", allow_inf_nan=False)
         except ValueError:
@@ -69,29 +89,29 @@ class OllamaClient:
     @asynccontextmanager
     async def open(
         self, head: RequestHead, body: bytes | AsyncIterable[bytes], timeout_s: float | None = None
-    ) -> AsyncIterator[httpx.Response]:
+    ) -> AsyncIterator[OllamaResponse]:
         """Leaving before the reply's end hangs up, which is how Ollama is told to stop."""
-        target = quote(head.path, safe="/:").encode() + (b"?" + head.query if head.query else b"")
-        request = httpx.Request(
-            head.method,
-            self._base.copy_with(raw_path=target),
-            headers=[*head.headers, (UPSTREAM_MARK.encode(), b"1")],
-            content=body,
-            extensions={"timeout": dict.fromkeys(("connect", "read", "write"), timeout_s)},
-        )
+        query = f"?{head.query.decode('latin-1')}" if head.query else ""
+        url = yarl.URL(f"{self.url}{quote(head.path, safe='/:')}{query}", encoded=True)
+        headers = [(name.decode(), value.decode("latin-1")) for name, value in head.headers]
         try:
-            response = await self._transport.handle_async_request(request)
-            try:
-                if response.status_code == LOOP_DETECTED:
+            async with self._session.request(
+                head.method,
+                url,
+                headers=[*headers, (UPSTREAM_MARK, "1")],
+                data=body or None,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(timeout_s),
+            ) as reply:
+                if reply.status == LOOP_DETECTED:
                     message = f"{self.url} is hotseat itself. Set `ollama.url` to Ollama's address."
                     raise HotseatError(Fault.OWN_UPSTREAM, message)
-                yield response
-            finally:
-                await response.aclose()
-        except httpx.HTTPError as error:
-            away = self.away(str(error) or type(error).__name__)
-            has_begun = not isinstance(error, httpx.ConnectError | httpx.TimeoutException)
-            raise (CutOff(away.fault, away.message) if has_begun else away) from error
+                media_type, chunks = reply.headers.get("content-type", ""), reply.content.iter_any()
+                yield OllamaResponse(reply.status, reply.raw_headers, media_type, chunks)
+        except (aiohttp.ClientConnectorError, TimeoutError) as error:
+            raise self.away(getattr(error, "strerror", None) or "it timed out") from error
+        except aiohttp.ClientError as error:
+            raise CutOff(Fault.ENGINE_AWAY, self.away("its reply was cut off").message) from error
 
     async def check_still_there(self) -> None:
         await asyncio.sleep(DYING_S)
@@ -102,7 +122,7 @@ class OllamaClient:
         return HotseatError(Fault.ENGINE_AWAY, message)
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        await self._session.close()
 
 
 def _well_formed(reply: Json) -> Json:

@@ -8,11 +8,14 @@ import json
 import re
 import sys
 from collections.abc import Collection
+from typing import Any
 
+from scheduler.aliases import Json
 from scheduler.engines.ollama.client import OllamaClient
 
 CANDIDATE = re.compile(r"[<\[][^\s<>\[\]]{1,60}[>\]]")
 BREAK = "\u200b"  # a space of no width
+PROMPT_KEYS = {"system", "instructions", "messages", "input", "prompt"}
 UNKNOWN, CONTROL, ADDED = 2, 3, 4
 # Added tokens are also ordinary words, such as HTML tags.
 STRUCTURAL = re.compile(r"[|\uff5c]|think|turn|tool")
@@ -23,6 +26,19 @@ def defused(text: str, control: Collection[str]) -> str:
         return found[0][0] + BREAK + found[0][1:] if found[0] in control else found[0]
 
     return CANDIDATE.sub(split, text)
+
+
+def all_defused(fields: Json, control: Collection[str]) -> Json:
+    """In every text of a request's prompt, in any format."""
+
+    def within(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: within(one) for key, one in value.items()}
+        if isinstance(value, list):
+            return list(map(within, value))
+        return defused(value, control) if isinstance(value, str) else value
+
+    return fields | {key: within(fields[key]) for key in fields.keys() & PROMPT_KEYS}
 
 
 async def control_tokens(client: OllamaClient, model: str) -> frozenset[str]:
@@ -39,9 +55,9 @@ async def control_tokens(client: OllamaClient, model: str) -> frozenset[str]:
 
 
 async def _main(url: str, model: str) -> None:
-    shown = await OllamaClient(url).ask(
-        "/api/show", {"model": model, "verbose": True}, timeout_s=60
-    )
+    client = OllamaClient(url)
+    shown = await client.ask("/api/show", {"model": model, "verbose": True}, timeout_s=60)
+    await client.close()
     facts = shown.get("model_info") or {}
     texts, kinds = (facts.get(f"tokenizer.ggml.{key}") or () for key in ("tokens", "token_type"))
     control = [

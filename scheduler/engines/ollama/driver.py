@@ -15,7 +15,7 @@ from scheduler.engines.ollama import overflow, wire
 from scheduler.engines.ollama.address import Address
 from scheduler.engines.ollama.aliases import Aliases
 from scheduler.engines.ollama.calls import OllamaCall, Silence
-from scheduler.engines.ollama.control_tokens import CANDIDATE, control_tokens
+from scheduler.engines.ollama.control_tokens import CANDIDATE, all_defused, control_tokens
 from scheduler.engines.ollama.details import ModelDetails, is_cloud
 from scheduler.engines.ollama.inventory import Inventory, Runner
 from scheduler.engines.ollama.launches import Launch, LaunchChooser
@@ -91,10 +91,16 @@ class OllamaDriver(Driver):
         return details is not None and details.decides and not (self._listed and details.generates)
 
     async def wish(self, wish: LoadWish, check_size: Callable[[int], None]) -> None:
-        if (details := await self._describe()) and self._chooser.grows_for(wish):
-            estimate_bytes = details.estimate_bytes(self._file_bytes, wish.context)
-            check_size(self.settings.footprint or estimate_bytes)
+        details = await self._describe()
+        if details and (context := self._chooser.untried_context(wish, details)):
+            loaded = self._inventory.launch_of(details.weights)
+            if not loaded or loaded.context < context:
+                estimate_bytes = details.estimate_bytes(self._file_bytes, context)
+                check_size(self.settings.footprint or estimate_bytes)
         self._chooser.wish(wish)
+
+    def expect_reads(self) -> None:
+        self._chooser.expects_reads = True
 
     async def prepare(self) -> ModelFacts:
         if (details := await self._describe()) is None:
@@ -131,7 +137,7 @@ class OllamaDriver(Driver):
                 await self._client.ask(request[0], self._address.onto(request[1]), timeout_s=None)
             await self._settle(details, launch)
         except BaseException:
-            self._chooser.load_failed()
+            self._chooser.failed(details)
             raise
         return time.monotonic() - began_s
 
@@ -142,6 +148,8 @@ class OllamaDriver(Driver):
         self._kept_for_s = 0
         if self._details is None:
             return
+        if self._calls:  # it has stalled, or made the machine thrash
+            self._chooser.failed(self._details)
         inventory, weights = self._inventory, self._details.weights
         process, give_up_s = self.runner and self.runner.process, time.monotonic() + self._stall_s
         while name := inventory.name_for(weights):  # with none, the runner becomes a foreign one
@@ -258,12 +266,13 @@ class OllamaDriver(Driver):
         self, call_id: int, events: AsyncIterator[CallEvent]
     ) -> AsyncIterator[CallEvent]:
         """A call loads the runner itself if that has left, or was adopted with other options."""
-        details, launch = self._details, None
-        if details and self._inventory.launch_of(details.weights) != self._launch:
+        details, used, launch = self._details, self._launch, None
+        if details and self._inventory.launch_of(details.weights) != used:
             launch = self._claim(details)
         try:
             async for event in events:
                 yield event
+            self._chooser.served(used)
         finally:
             del self._calls[call_id]
             if details and launch:
@@ -277,14 +286,17 @@ class OllamaDriver(Driver):
         shared = 0 if embeds else shared_length(text, self._last_prompt)
         known_tokens, reused_share = self._last_prompt_tokens, shared / (len(text) + 1)
         self._last_prompt, self._last_prompt_tokens = b"" if embeds else text, math.inf
+        is_plain = not isinstance(work, Relay) or work.is_plain_text
+        if is_plain and self._control is None and any(map(CANDIDATE.search, work.prompt.texts())):
+            self._control = await control_tokens(self._client, self._tag)
         if not isinstance(work, Relay):
-            if self._control is None and any(map(CANDIDATE.search, work.prompt.texts())):
-                self._control = await control_tokens(self._client, self._tag)
             path, body = wire.request(work, self._control or ())
             reply = await self._client.ask(path, self._address.onto(body), timeout_s=None)
             for ending in wire.events(work, reply, reused_share):
                 yield ending
             return
+        if is_plain and self._control:
+            work = replace(work, fields=all_defused(work.fields, self._control))
         if work.keep_alive_s and not self.settings.fixes_idle_time:
             self._kept_for_s = work.keep_alive_s
         may_overflow = overflow.may_overflow(work, text, shared, known_tokens, self.context)

@@ -92,8 +92,8 @@ class Ollama(Engine):
     async def has_route(self, method: str, path: str) -> bool:
         """A request with no model loads none. Its 404 is JSON only if the route exists."""
         async with self._client.open(RequestHead(method, path), b"{}", QUICK_S) as response:
-            is_json = (await response.aread()).startswith(b"{")
-        return is_json or response.status_code not in (404, 405)
+            is_json = (await response.read()).startswith(b"{")
+        return is_json or response.status not in (404, 405)
 
     async def pass_on(
         self, head: RequestHead, body: bytes | AsyncIterable[bytes], changes: str | None = None
@@ -102,10 +102,10 @@ class Ollama(Engine):
         async with self._changing(changes), self._client.open(head, body) as response:
             reply_head, whole = await replies.checked_head(response), b""
             if reply_head.is_stream:
-                async for data in response.aiter_raw():
+                async for data in response.chunks:
                     yield ReplyPiece(reply_head, data)
             else:
-                whole = await response.aread()
+                whole = await response.read()
         yield ReplyPiece(reply_head, whole, is_last=True)
 
     def status(self) -> Json:

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
 
-import httpx
 import psutil
 
 from scheduler.aliases import Json
@@ -143,7 +142,7 @@ class Inventory:
         if self.error is None:
             log.warning("%s", error)
         self.error, self._tags_at_s = HotseatError(error.fault, error.message), -math.inf
-        if not isinstance(error.__cause__, httpx.TimeoutException):  # slow is not gone
+        if not isinstance(error.__cause__, TimeoutError):  # slow is not gone
             self._note_runners({})
 
     def _note_runners(self, runners: dict[str, Runner]) -> None:

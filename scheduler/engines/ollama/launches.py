@@ -46,17 +46,19 @@ class LaunchChooser:
         self._fixed_context = settings.context if "context" in settings.model_fields_set else 0
         threads = {"num_thread": settings.threads} if settings.threads else {}
         self._fixed: Json = {**threads, **{str(key): v for key, v in settings.options.items()}}
-        self._is_listed = is_listed
+        self.expects_reads = is_listed
         self._wished_at_s: dict[int, float] = {}
         self._ollamas_default = 0  # seen only by loading with it
         self._must_see_default = False
-        self._largest_loaded = USUAL_CONTEXT
+        self._largest_served = 0
 
     def context_of(self, launch: Launch, details: ModelDetails) -> int:
         return launch.context or self._size(launch.options.get("num_ctx", DEFAULT), details)
 
-    def grows_for(self, wish: LoadWish) -> bool:
-        return not self._fixed_context and wish.context > self._largest_loaded
+    def untried_context(self, wish: LoadWish, details: ModelDetails) -> int | None:
+        """The context that this wish would bring, if the model has never served with so much."""
+        size = self._size(wish.context, details)
+        return size if size > self._largest_served and not self._fixed_context else None
 
     def wish(self, wish: LoadWish) -> None:
         if wish.runner:
@@ -75,14 +77,16 @@ class LaunchChooser:
         return Launch(context | self._fixed, details.variant)
 
     def loaded(self, launch: Launch) -> None:
-        self._largest_loaded = max(self._largest_loaded, launch.context)
         if "num_ctx" not in launch.options:
             self._ollamas_default, self._must_see_default = launch.context, False
 
-    def load_failed(self) -> None:
+    def served(self, launch: Launch) -> None:
+        self._largest_served = max(self._largest_served, launch.context)
+
+    def failed(self, details: ModelDetails) -> None:
         """One request's wish must not keep the model from all others."""
-        wishes = self._wished_at_s.items()
-        self._wished_at_s = {size: at_s for size, at_s in wishes if size <= self._largest_loaded}
+        wishes, most = self._wished_at_s.items(), self._largest_served
+        self._wished_at_s = {n: at_s for n, at_s in wishes if self._size(n, details) <= most}
         self._must_see_default = False
         self._fixed.pop("runner", None)
 
@@ -99,7 +103,7 @@ class LaunchChooser:
         oldest_s = time.monotonic() - WISH_LIFETIME_S
         self._wished_at_s = {n: at_s for n, at_s in self._wished_at_s.items() if at_s > oldest_s}
         wishes = [*self._wished_at_s] or [DEFAULT]
-        if self._is_listed:  # it may be asked for judgments, which name no context
+        if self.expects_reads:  # a judgment names no context
             wishes.append(min(USUAL_CONTEXT, self._size(DEFAULT, details)))
         return max(wishes, key=lambda wish: (self._size(wish, details), wish == DEFAULT))
 

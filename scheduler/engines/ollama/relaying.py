@@ -19,6 +19,7 @@ from scheduler.engines.work import (
     USUAL_BYTES_PER_TOKEN,
     CallEvent,
     Cut,
+    CutOff,
     Done,
     Relay,
     RelayedError,
@@ -28,8 +29,8 @@ from scheduler.errors import Fault, HotseatError
 
 CAN_FORBID_A_CUT = ("/api/generate", "/api/chat", "/api/embed")
 TAKE_OPTIONS = (*CAN_FORBID_A_CUT, "/api/embeddings")
-OPENAI_CHAT = "/v1/chat/completions"
-CUT_SILENTLY = (OPENAI_CHAT, "/v1/completions", "/v1/responses", "/v1/messages")
+OPENAI_CHAT, OPENAI_COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+CUT_SILENTLY = (OPENAI_CHAT, OPENAI_COMPLETIONS, "/v1/responses", "/v1/messages")
 # hotseat takes these in OpenAI's chat for a model in any engine. Ollama would ignore them there.
 SAMPLING_EXTRAS = {"top_k": int, "min_p": int | float, "repeat_penalty": int | float}
 END_MARK_TOKENS = 2  # an embedder's marks count towards its context
@@ -151,6 +152,11 @@ class Relaying:
 
     async def _send(self, fields: Json, cut: Cut | None) -> AsyncGenerator[CallEvent]:
         work, chunks = self.work, 0
+        # OpenAI's streams count their tokens only if asked to, and the caller must not see that.
+        is_plain_stream = fields.get("stream") is True and fields.get("stream_options") is None
+        if adds_usage := is_plain_stream and work.head.path in (OPENAI_CHAT, OPENAI_COMPLETIONS):
+            fields = fields | {"stream_options": {"include_usage": True}}
+        as_asked = replies.without_usage if adds_usage else lambda piece: piece
         body = work.form(fields["model"]) if work.form else json.dumps(fields).encode()
         try:
             async with self.client.open(work.head, body) as response:
@@ -158,16 +164,19 @@ class Relaying:
                 async for piece in replies.pieces(response, rename):
                     if not piece.is_last:
                         chunks += 1
-                        yield Step(Usage(output_tokens=chunks), piece=piece)
+                        yield Step(Usage(output_tokens=chunks), piece=as_asked(piece))
         except RelayedError as error:
-            self.aliases.forget(fields["model"] if error.fault is Fault.UNKNOWN_MODEL else "")
+            if error.fault is Fault.UNKNOWN_MODEL and is_alias(fields["model"]):
+                self.aliases.forget(fields["model"])  # someone deleted it, so it is made again
+                raise CutOff(Fault.ENGINE_AWAY, error.message) from None
             if error.fault is Fault.ENGINE_ERROR and "repeat" not in error.message:
                 await self.client.check_still_there()
             raise
         counts = {"eval_count": chunks} | replies.counts_in(piece.data)
         usage = wire.usage_of(counts, self.reused_share)
-        yield Step(usage, cut=cut or await self._cut_in_hindsight(usage))
-        yield Done(piece)
+        cut = cut or await self._cut_in_hindsight(usage)
+        yield Step(usage, cut=self._allowed(cut) if work.embeds else cut)
+        yield Done(as_asked(piece))
 
     async def _cut_in_hindsight(self, usage: Usage) -> Cut | None:
         context, work = self.address.context, self.work

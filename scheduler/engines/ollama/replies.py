@@ -3,11 +3,11 @@
 import re
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from dataclasses import replace
 
-import httpx
 from pydantic_core import from_json
 
-from scheduler.engines.ollama.client import fault_of
+from scheduler.engines.ollama.client import OllamaResponse, fault_of
 from scheduler.engines.work import RelayedError, ReplyHead, ReplyPiece
 from scheduler.errors import Fault
 
@@ -26,33 +26,36 @@ COUNTS = {
     "total_duration": (b"total_duration",),
     "load_duration": (b"load_duration",),
 }
+USAGE = re.compile(
+    rb'(?m)^data: [^\n]*"choices": ?\[\][^\n]*\n\n|, ?"usage": ?(null|{([^{}]|{[^{}]*})*})'
+)
 NUMBER = re.compile(rb" ?(\d{1,18})\b")
 
 
 async def checked_head(
-    response: httpx.Response, rename: Callable[[bytes], bytes] = bytes
+    response: OllamaResponse, rename: Callable[[bytes], bytes] = bytes
 ) -> ReplyHead:
-    headers = ((name.lower(), value) for name, value in response.headers.raw)
+    headers = ((name.lower(), value) for name, value in response.headers)
     passed = tuple(header for header in headers if not OWN_HEADERS.match(header[0]))
-    is_stream = response.headers.get("content-type", "").startswith(STREAM_TYPES)
-    head = ReplyHead(response.status_code, passed, is_stream)
-    if response.is_error:
-        raise _error(head, rename(await response.aread()))
+    is_stream = response.media_type.startswith(STREAM_TYPES)
+    head = ReplyHead(response.status, passed, is_stream)
+    if response.status >= 400:
+        raise _error(head, rename(await response.read()))
     return head
 
 
 async def pieces(
-    response: httpx.Response, rename: Callable[[bytes], bytes]
+    response: OllamaResponse, rename: Callable[[bytes], bytes]
 ) -> AsyncIterator[ReplyPiece]:
     """A stream's lines as they come, and last of all, the rest from the line that ends its text."""
     head = await checked_head(response, rename)
     if not head.is_stream:
-        data = rename(await response.aread())
-        is_object = data.startswith(b"{") and "json" in response.headers.get("content-type", "")
+        data = rename(await response.read())
+        is_object = data.startswith(b"{") and "json" in response.media_type
         yield ReplyPiece(head, data, is_last=True, object_end=_end(data) if is_object else None)
         return
     pending, object_end = bytearray(), None
-    async for data in response.aiter_raw():
+    async for data in response.chunks:
         pending += data
         if object_end is None and b"\n" in data:
             length = pending.rindex(b"\n") + 1
@@ -62,6 +65,15 @@ async def pieces(
             if start:
                 yield ReplyPiece(head, lines[:start])
     yield ReplyPiece(head, bytes(pending), is_last=True, object_end=object_end)
+
+
+def without_usage(piece: ReplyPiece) -> ReplyPiece:
+    """As OpenAI's stream is when it has not been asked for its counts of tokens."""
+    if not piece.head.is_stream or b'"usage"' not in piece.data:
+        return piece
+    data = USAGE.sub(b"", piece.data)
+    end = None if piece.object_end is None else _end(data.partition(b"\n")[0])
+    return replace(piece, data=data, object_end=end)
 
 
 def counts_in(data: bytes) -> dict[str, int]:

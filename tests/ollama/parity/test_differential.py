@@ -55,6 +55,8 @@ def take_additions(objects):
     for one in (one for one in objects if isinstance(one, dict)):
         accounts += [one.pop("hotseat")] if "hotseat" in one else []
         one.pop("error_type", None)
+        for key in one.keys() & {"modelfile", "parameters"}:  # Ollama's order of lines is random
+            one[key] = sorted(one[key].splitlines())
         if isinstance(error := one.get("error"), dict):
             error.pop("code", None)
         if one.get("object") == "list":
