@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.14; 
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test parity-test package-test system-test lint install prerequisites lock
+.PHONY: demo test ollama-test package-test system-test lint install prerequisites lock
 
 demo: $(READY)
 	@$(BIN)/hotseat demo
@@ -16,8 +16,9 @@ test: $(READY)
 	$(BIN)/python -m compileall -q scheduler
 	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 
-parity-test: $(READY)
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup tests/ollama/parity/test_*.py
+ollama-test: $(READY)
+	$(BIN)/python -m compileall -q scheduler
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup tests/ollama/test_*.py
 
 package-test: $(READY)
 	$(BIN)/pytest tests/packaging/test_*.py

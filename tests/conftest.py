@@ -21,8 +21,8 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A module's tests share servers, so they run in one process. Ollama's take longest."""
-    items.sort(key=lambda item: item.path.parent.name != "ollama")
+    """A module's tests share servers, so they run in one process. The longest start first."""
+    items.sort(key=lambda item: item.path.parent.name not in ("evaluation", "engines"))
     for item in items:
         group = f"{item.path.parent.name}.{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))

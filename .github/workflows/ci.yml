@@ -58,7 +58,7 @@ jobs:
       - if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: make test
       - if: ${{ !cancelled() && steps.install.outcome == 'success' }}
-        run: make parity-test
+        run: make ollama-test
       - if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: make package-test
       - name: The real service manager, sensors and GPU

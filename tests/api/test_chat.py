@@ -122,6 +122,7 @@ def test_a_long_chat_loses_its_oldest_turns_and_says_so(create):
         create(messages=[system, *old, *STORY], extra_body={"truncate": False})
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_completion_is_a_chat_of_one_message(client, create):
     asked = {"model": "small", "prompt": STORY[0]["content"], "max_tokens": 5, "temperature": 0}
     [whole] = client.completions.create(logprobs=2, **asked).choices

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing, suppress
 from dataclasses import replace
+from functools import partial
 
 import xxhash
 
@@ -299,26 +300,21 @@ class OllamaDriver(Driver):
             work = replace(work, fields=all_defused(work.fields, self._control))
         if work.keep_alive_s and not self.settings.fixes_idle_time:
             self._kept_for_s = work.keep_alive_s
-        may_overflow = overflow.may_overflow(work, text, shared, known_tokens, self.context)
-        relaying = Relaying(
-            self._client,
-            self._aliases,
-            work,
-            self._address,
-            self._details,
-            reused_share,
-            may_overflow,
-            lambda: self._tries_default_context(work),
-        )
+        details, address, cuts = self._details, self._address, None
+        if details and details.has_fixed_context:
+            is_long = overflow.may_overflow(work, text, shared, known_tokens, self.context)
+            grows = partial(self._tries_default_context, work, details)
+            cuts = overflow.CutCheck(self._client, work, address, is_long, grows)
+        parts = self._client, self._aliases, work, address
+        relaying = Relaying(*parts, details, reused_share, cuts)
         async with aclosing(relaying.events()) as events:
             async for event in events:
                 if isinstance(event, Step) and event.usage.prompt_tokens and not event.cut:
                     self._last_prompt_tokens = event.usage.prompt_tokens
                 yield event
 
-    def _tries_default_context(self, work: Relay) -> bool:
-        assert self._details
-        return not work.wish.context and self._chooser.try_default(self._details, self._launch)
+    def _tries_default_context(self, work: Relay, details: ModelDetails) -> bool:
+        return not work.wish.context and self._chooser.try_default(details, self._launch)
 
 
 def cloud_refusal(name: str) -> HotseatError:

@@ -158,8 +158,11 @@ class Inventory:
             is_same = all(known.listing[key] == listing[key] for key in ("name", "digest"))
             if is_same and (known.process is None or known.process.is_running()):
                 return replace(known, listing=listing)
-        with suppress(HotseatError):  # it may have been deleted since it was loaded
-            details = await self.details(ollama_name(listing["name"]), listing["digest"])
+        name, digest, tags = ollama_name(listing["name"]), listing["digest"], self.tags or {}
+        if name not in tags:  # it has been deleted since it was loaded, but a copy may be left
+            name = next((copy for copy, tag in tags.items() if tag["digest"] == digest), name)
+        with suppress(HotseatError):
+            details = await self.details(name, digest)
             process = await asyncio.to_thread(_serving, details.path or listing["name"])
             return Runner(listing, details, process)
         return Runner(listing, None, None)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,12 +11,11 @@ from scheduler.core.tasks import Usage
 from scheduler.engines.ollama import replies, wire
 from scheduler.engines.ollama.address import Address
 from scheduler.engines.ollama.aliases import Aliases, is_alias
-from scheduler.engines.ollama.client import NOTHING_CUT, OllamaClient
+from scheduler.engines.ollama.client import OllamaClient
 from scheduler.engines.ollama.details import ModelDetails
-from scheduler.engines.ollama.overflow import OverflowProbe, most_tokens
+from scheduler.engines.ollama.overflow import CutCheck
 from scheduler.engines.settings import ollama_name
 from scheduler.engines.work import (
-    USUAL_BYTES_PER_TOKEN,
     CallEvent,
     Cut,
     CutOff,
@@ -27,13 +26,10 @@ from scheduler.engines.work import (
 )
 from scheduler.errors import Fault, HotseatError
 
-CAN_FORBID_A_CUT = ("/api/generate", "/api/chat", "/api/embed")
-TAKE_OPTIONS = (*CAN_FORBID_A_CUT, "/api/embeddings")
+TAKE_OPTIONS = ("/api/generate", "/api/chat", "/api/embed", "/api/embeddings")
 OPENAI_CHAT, OPENAI_COMPLETIONS = "/v1/chat/completions", "/v1/completions"
-CUT_SILENTLY = (OPENAI_CHAT, OPENAI_COMPLETIONS, "/v1/responses", "/v1/messages")
 # hotseat takes these in OpenAI's chat for a model in any engine. Ollama would ignore them there.
 SAMPLING_EXTRAS = {"top_k": int, "min_p": int | float, "repeat_penalty": int | float}
-END_MARK_TOKENS = 2  # an embedder's marks count towards its context
 
 
 @dataclass(slots=True)
@@ -46,30 +42,20 @@ class Relaying:
     address: Address
     details: ModelDetails | None
     reused_share: float
-    may_overflow: bool
-    may_get_more_context: Callable[[], bool]  # if so, the request is made again after a load
+    cuts: CutCheck | None  # None for a model that cuts nothing here
 
     async def events(self) -> AsyncGenerator[CallEvent]:
         fields, cut = await self._addressed(), None
-        forbids_cuts = self.work.fields.get("truncate") is False
-        if self.details is None or not self.details.has_fixed_context:
-            pass
-        elif self.work.head.path not in CAN_FORBID_A_CUT:
-            cut = await self._cut_in_advance()
-        elif self.work.fields.get("truncate") in (None, True) or forbids_cuts:
+        if self.cuts and self.cuts.can_forbid:
             try:
-                await self._spare_a_doomed_batch()
+                await self.cuts.spare_a_doomed_batch()
                 async for event in self._send(fields | {"truncate": False}, None):
                     yield event
                 return
             except HotseatError as error:
-                if error.fault is not Fault.PROMPT_TOO_LONG:
-                    raise
-                if (
-                    forbids_cuts and isinstance(error, RelayedError)
-                ) or self.may_get_more_context():
-                    raise
-            cut = await self._cut_after_refusal()
+                cut = await self.cuts.after_refusal(error)
+        elif self.cuts:
+            cut = await self.cuts.in_advance()
         async for event in self._send(fields, cut):
             yield event
 
@@ -105,51 +91,6 @@ class Relaying:
                 needed[key] = value
         return needed
 
-    @property
-    def _probe(self) -> OverflowProbe:
-        return OverflowProbe(self.client, self.work, self.address)
-
-    @property
-    def _longest_text(self) -> str:
-        return max(
-            self.work.prompt.texts(), key=lambda text: most_tokens(text.encode()), default=""
-        )
-
-    async def _spare_a_doomed_batch(self) -> None:
-        """Ollama computes all of a batch before it refuses one of its texts."""
-        if self.work.embeds and len(self.work.prompt.messages) > 1 and self.may_overflow:
-            text, cuts = self._longest_text, self.work.fields.get("truncate") is not False
-            is_likely = len(text.encode()) / USUAL_BYTES_PER_TOKEN > self.address.context
-            if cuts and is_likely and await self._probe.is_too_long_to_embed(text):
-                raise self._too_long()
-
-    async def _cut_in_advance(self) -> Cut | None:
-        if self.work.head.path not in CUT_SILENTLY or not self.may_overflow:
-            return None
-        if (cut := await self._probe.cut_of_chat()) and self.may_get_more_context():
-            raise self._too_long()
-        return self._allowed(cut)
-
-    async def _cut_after_refusal(self) -> Cut | None:
-        if self.work.embeds:
-            return "end_of_input"
-        if self.work.head.path == "/api/chat" and len(self.work.prompt.messages) > 1:
-            return self._allowed(await self._probe.cut_of_chat() or "oldest_turns")
-        return self._allowed("part_of_prompt")
-
-    def _allowed(self, cut: Cut | None) -> Cut | None:
-        fields = self.work.fields
-        allows_any = fields.get("truncate") is True or fields.get("truncation") == "auto"
-        loses_newest = cut == "part_of_prompt" and not allows_any
-        if loses_newest or (cut and fields.get("truncate") is False):
-            raise self._too_long()
-        return cut
-
-    def _too_long(self) -> HotseatError:
-        context = self.address.context
-        message = f"The prompt is longer than the model's context of {context} tokens."
-        return HotseatError(Fault.PROMPT_TOO_LONG, f"{message} {NOTHING_CUT}")
-
     async def _send(self, fields: Json, cut: Cut | None) -> AsyncGenerator[CallEvent]:
         work, chunks = self.work, 0
         # OpenAI's streams count their tokens only if asked to, and the caller must not see that.
@@ -174,26 +115,10 @@ class Relaying:
             raise
         counts = {"eval_count": chunks} | replies.counts_in(piece.data)
         usage = wire.usage_of(counts, self.reused_share)
-        cut = cut or await self._cut_in_hindsight(usage)
-        yield Step(usage, cut=self._allowed(cut) if work.embeds else cut)
+        if self.cuts and cut is None:
+            cut = await self.cuts.in_hindsight(usage)
+        yield Step(usage, cut=cut)
         yield Done(as_asked(piece))
-
-    async def _cut_in_hindsight(self, usage: Usage) -> Cut | None:
-        context, work = self.address.context, self.work
-        if self.details is None or not self.details.has_fixed_context:
-            return None
-        if not work.embeds:  # a reply that outgrows the context pushes out a part of its prompt
-            is_one_prompt = work.head.path in (*CAN_FORBID_A_CUT, *CUT_SILENTLY)
-            has_shifted = usage.prompt_tokens + usage.output_tokens > context + 1
-            return "part_of_prompt" if is_one_prompt and has_shifted else None
-        if work.head.path in TAKE_OPTIONS or usage.prompt_tokens < context - END_MARK_TOKENS:
-            return None
-        if len(work.prompt.messages) == 1:
-            return "end_of_input"
-        is_suspect = most_tokens((text := self._longest_text).encode()) > context - END_MARK_TOKENS
-        return (
-            "end_of_input" if is_suspect and await self._probe.is_too_long_to_embed(text) else None
-        )
 
 
 def _in_ollamas_words(chat: Json) -> Json:
@@ -202,14 +127,13 @@ def _in_ollamas_words(chat: Json) -> Json:
         chat = chat | {"max_tokens": chat["max_completion_tokens"]}
     if not isinstance(messages := chat.get("messages"), list):
         return chat
-    return chat | {
-        "messages": [
-            one | {"role": "system"}
-            if isinstance(one, dict) and one.get("role") == "developer"
-            else one
-            for one in messages
-        ]
-    }
+    return chat | {"messages": list(map(_developer_as_system, messages))}
+
+
+def _developer_as_system(message: object) -> object:
+    if isinstance(message, dict) and message.get("role") == "developer":
+        return message | {"role": "system"}
+    return message
 
 
 def _renamed(sent: str, asked: str, data: bytes) -> bytes:

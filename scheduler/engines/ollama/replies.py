@@ -20,6 +20,7 @@ ENDING = re.compile(
 COUNTS = {
     "prompt_eval_count": (b"prompt_eval_count", b"prompt_tokens", b"input_tokens"),
     "prompt_eval_cached_count": (b"prompt_eval_cached_count",),
+    "cached_apart": (b"cache_read_input_tokens",),  # not in Anthropic's `input_tokens`
     "eval_count": (b"eval_count", b"completion_tokens", b"output_tokens"),
     "prompt_eval_duration": (b"prompt_eval_duration",),
     "eval_duration": (b"eval_duration",),
@@ -84,6 +85,9 @@ def counts_in(data: bytes) -> dict[str, int]:
             if (at := data.rfind(key)) >= 0 and (found := NUMBER.match(data, at + len(key))):
                 counts[name] = int(found[1])
                 break
+    if cached := counts.pop("cached_apart", 0):
+        counts["prompt_eval_count"] = counts.get("prompt_eval_count", 0) + cached
+        counts["prompt_eval_cached_count"] = cached
     return counts
 
 

@@ -10,8 +10,8 @@ import ollama as official
 import openai
 import pytest
 
+from tests.ollama.cases import CITY, HELLO, TOOL, WEATHER
 from tests.ollama.conftest import in_front_of
-from tests.ollama.parity.cases import CITY, HELLO, TOOL, WEATHER
 
 RESULT = "It is 17 degrees in Paris."
 

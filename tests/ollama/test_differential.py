@@ -7,11 +7,11 @@ from pathlib import Path
 import httpx
 import pytest
 
+from tests.ollama.cases import BLOB, DIGEST, every_case
 from tests.ollama.conftest import in_front_of
-from tests.ollama.parity.cases import BLOB, DIGEST, every_case
 from tests.support.ollama import Registry, in_a_thread
 
-MANUAL = (Path(__file__).parents[3] / "docs/ollama.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/ollama.md").read_text()
 LIST = MANUAL.partition("## What differs from Ollama alone")[2].partition("\n## ")[0]
 ALLOWED = re.findall(r"^\| (.+?) \|", LIST, re.MULTILINE)[1:]
 # These differ between any two requests to Ollama.
@@ -83,7 +83,7 @@ def alone(server):
         yield [(case, case.send(server.http)) for case in cases]
 
 
-@pytest.mark.parametrize("table", [{}, {"context": 2048}], ids=["defaults", "a context"])
+@pytest.mark.parametrize("table", [{}, {"context": 8192}], ids=["defaults", "a context"])
 def test_hotseat_answers_as_ollama_does(alone, ollama, folder, models, table):
     assert "Additions" in ALLOWED
     names, loads = ollama.names(), ollama.loads()
