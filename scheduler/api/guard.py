@@ -43,7 +43,10 @@ class RequestGuard:
         scope["state"] = {"priority": prefix and Priority(prefix[1])}
         origin = Request(scope).headers.get("origin")
         is_allowed = origin is not None and self._origins.fullmatch(origin)
-        await (self._for_pages if is_allowed else self._serve)(scope, receive, send)
+        try:
+            await (self._for_pages if is_allowed else self._serve)(scope, receive, send)
+        finally:
+            scope["state"].clear()  # it holds the body, and an idle connection holds the scope
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, begun = Request(scope), False

@@ -23,6 +23,7 @@ else:
 
 MOST_BODY_BYTES = 8 * MIB
 MOST_RELAYED_BYTES = 128 * MIB  # for images and sound
+MOST_VALUES = 2_000_000
 MOST_NESTING = 200  # the JSON parser's own limit
 
 
@@ -55,8 +56,9 @@ async def read_body(request: Request, most_bytes: int = MOST_BODY_BYTES) -> byte
     data: bytes = request.state.body
     _check_size(len(data), most_bytes)
     # Images are long strings. As many small values would take gigabytes, and stop the daemon.
-    if len(data) > MOST_BODY_BYTES and sum(map(data.count, b",[{")) > MOST_BODY_BYTES // 4:
-        _check_size(len(data), MOST_BODY_BYTES)
+    if len(data) > MOST_BODY_BYTES and sum(map(data.count, b",[{")) > MOST_VALUES:
+        message = f"The body is over {size(MOST_BODY_BYTES)}, and has over {MOST_VALUES:,} values."
+        raise HotseatError(Fault.TOO_LARGE, message)
     return data
 
 

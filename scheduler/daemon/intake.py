@@ -18,7 +18,15 @@ from scheduler.daemon.jobs import Job, JobKind, JobOptions, OpenTask, new_job_id
 from scheduler.daemon.refusals import refusal, stopping
 from scheduler.daemon.sharing import SharedReads, share_key
 from scheduler.daemon.storage.history import History
-from scheduler.engines.work import Generate, Outcome, Prompt, Read, Relay, Step, Work
+from scheduler.engines.work import (
+    MOST_BYTES_PER_TOKEN,
+    Generate,
+    Outcome,
+    Read,
+    Relay,
+    Step,
+    Work,
+)
 from scheduler.errors import Fault, HotseatError
 from scheduler.retrying import retry
 from scheduler.settings import Settings
@@ -27,8 +35,6 @@ from scheduler.units import MIB, size
 log = logging.getLogger(__name__)
 
 MOST_QUEUED_BYTES = 256 * MIB
-# No real text is this dense, so a longer prompt is refused without a load.
-MOST_BYTES_PER_TOKEN = 32
 # The reply has to be back by the deadline, so work ends a little before it.
 REPLY_MARGIN_S = 0.1
 SHUTDOWN_GRACE_S = 5
@@ -217,7 +223,7 @@ class Intake:
 
 def _check_length(model: ModelRecord, work: Work, text: bytes) -> None:
     if isinstance(work, Generate) and work.may_drop_turns:
-        text = Prompt(work.prompt.messages[-1:]).flat()
+        text = work.prompt.from_turn(-1).flat()
     context = model.driver.context
     if isinstance(work, Read | Generate) and len(text) > context * MOST_BYTES_PER_TOKEN:
         raise HotseatError(

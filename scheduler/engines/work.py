@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from scheduler.aliases import Json
@@ -11,6 +11,8 @@ from scheduler.core.tasks import Usage
 from scheduler.errors import Fault, HotseatError
 
 USUAL_BYTES_PER_TOKEN = 4.0
+# No real text is this dense, so a longer prompt cannot fit, and need not be tokenised.
+MOST_BYTES_PER_TOKEN = 32
 Label = tuple[str, ...]  # its spellings
 Headers = tuple[tuple[bytes, bytes], ...]
 Cut = Literal["end_of_input", "oldest_turns", "part_of_prompt"]  # what did not fit the context
@@ -45,6 +47,11 @@ class Prompt:
 
     def texts(self) -> Iterator[str]:
         return (segment.text for message in self.messages for segment in message.segments)
+
+    def from_turn(self, start: int) -> "Prompt":
+        """Without the messages before this one. As in Ollama, system messages stay."""
+        system = (message for message in self.messages[:start] if message.role == "system")
+        return replace(self, messages=(*system, *self.messages[start:]))
 
     def flat(self) -> bytes:
         """For measuring and comparing."""

@@ -105,8 +105,8 @@ def _use_file(table: Any, source: str) -> None:
 
 
 def _use_ollama(table: Any, name: str) -> None:
-    """Its context is left to the agent's requests and to Ollama, as it was without hotseat."""
-    for key in ("source", "context"):
+    """The agent's `num_ctx` and `keep_alive` go on counting, as they did without hotseat."""
+    for key in ("source", "context", "idle_unload"):
         table.pop(key, None)
     table.update(engine="ollama", name=name)
 

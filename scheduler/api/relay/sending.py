@@ -72,6 +72,7 @@ async def relay(request: Request, asked: CallerRequest, name: str) -> Response:
         await daemon.generations.dismiss(name)
         return unloaded(request, shown)
     work, size_bytes = asked.to_work(shown, given.plain_text), len(request.state.body)
+    del request.state.body  # the work has its own copy, and may wait for long
     options = job_options(request, given, work, name)
     generation = Generation(name, work, options, size_bytes, work.wish, work.keep_alive_s)
     return await RelayedReply(generation, asked.head.path).respond(request)

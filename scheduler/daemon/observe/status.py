@@ -3,6 +3,7 @@
 from dataclasses import asdict
 
 from scheduler.aliases import Json
+from scheduler.core.models import ModelState
 from scheduler.core.tasks import Task
 from scheduler.core.view import RunningTask, SeatView
 from scheduler.daemon.catalog import ModelCatalog, ModelRecord
@@ -70,7 +71,9 @@ def _memory(seat: SeatView) -> Json:
 
 
 def _model(record: ModelRecord, seat: SeatView, settings: Settings) -> Json:
-    driver, facts, footprint = record.driver, record.facts, record.driver.footprint()
+    driver, facts = record.driver, record.facts
+    # The process of an absent model's twin is not its own.
+    footprint = None if seat.state(record.name) is ModelState.ABSENT else driver.footprint()
     model = facts and seat.model(record.name)
     return {
         "state": "failed" if record.error else model.state if model else "preparing",

@@ -13,22 +13,23 @@ from scheduler.aliases import Json
 from scheduler.core.tasks import Usage
 from scheduler.engines.ollama.address import Address
 from scheduler.engines.ollama.client import NOTHING_CUT, OllamaClient
-from scheduler.engines.work import USUAL_BYTES_PER_TOKEN, Cut, Relay
+from scheduler.engines.work import Cut, Relay
 from scheduler.errors import Fault, HotseatError
 
 CAN_FORBID_A_CUT = ("/api/generate", "/api/chat", "/api/embed")
 CUT_SILENTLY = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
 END_MARK_TOKENS = 2  # an embedder's marks count towards its context
 LETTERS = string.ascii_letters.encode()
+USUAL_LETTERS_PER_TOKEN = 3.5
 TEMPLATE_TOKENS_PER_MESSAGE = 8
 TEMPLATE_TOKENS = 128
 OLDEST_MARK, NEWEST_MARK = "\ue000", "\ue001"  # for private use, so hardly in any text
 
 
-def most_tokens(text: bytes) -> int:
+def most_tokens(text: bytes, letters_per_token: float = 2) -> float:
     """More than real text comes to. Only random letters take more than a token for every two."""
     others = text.translate(None, LETTERS)
-    return (len(text) - len(others)) // 2 + len(others) - others.count(b" ")
+    return (len(text) - len(others)) / letters_per_token + len(others) - others.count(b" ")
 
 
 def may_overflow(work: Relay, text: bytes, shared: int, last_tokens: float, context: int) -> bool:
@@ -38,7 +39,7 @@ def may_overflow(work: Relay, text: bytes, shared: int, last_tokens: float, cont
     return min(_with_template(text), last_tokens + _with_template(text[shared:])) > context
 
 
-def _with_template(text: bytes) -> int:
+def _with_template(text: bytes) -> float:
     return most_tokens(text) + TEMPLATE_TOKENS + TEMPLATE_TOKENS_PER_MESSAGE * text.count(b"\0")
 
 
@@ -69,7 +70,7 @@ class CutCheck:
         """Ollama computes all of a batch before it refuses one of its texts."""
         if self.work.embeds and len(self.work.prompt.messages) > 1 and self.may_overflow:
             text, cuts = self._longest_text(), self.work.fields.get("truncate") is not False
-            is_likely = len(text.encode()) / USUAL_BYTES_PER_TOKEN > self.address.context
+            is_likely = most_tokens(text.encode(), USUAL_LETTERS_PER_TOKEN) > self.address.context
             if cuts and is_likely and await self._is_too_long_to_embed(text):
                 raise self._too_long()
 

@@ -16,7 +16,7 @@ from scheduler.core.tasks import Usage
 from scheduler.engines.child.loop import Computation
 from scheduler.engines.llamacpp.text import TextStream
 from scheduler.engines.llamacpp.worker.llama import Llama, log_softmax
-from scheduler.engines.llamacpp.worker.prompts import Prompter, too_long
+from scheduler.engines.llamacpp.worker.prompts import Prompter
 from scheduler.engines.llamacpp.worker.sampler import Sampler
 from scheduler.engines.llamacpp.worker.sequence import Sequence
 from scheduler.engines.llamacpp.worker.tap import TappedLlama
@@ -56,12 +56,9 @@ class LanguageModel:
     def _steps(self, call: Call) -> Iterator[object]:
         work = call.work
         assert isinstance(work, Read | Generate)
-        prompt = self._prompter.tokenize(work.prompt)
-        if (length := len(prompt.tokens)) > (context := self._llama.context_tokens):
-            may_drop = isinstance(work, Generate) and work.may_drop_turns
-            if not (kept := may_drop and self._prompter.newest_that_fit(work.prompt, context)):
-                raise too_long(length, context)
-            prompt = kept
+        may_drop = isinstance(work, Generate) and work.may_drop_turns
+        prompt, is_cut = self._prompter.fitted(work.prompt, self._llama.context_tokens, may_drop)
+        if is_cut:
             yield Step(Usage(), cut="oldest_turns")
         seen = Seen(call.job, array("i", prompt.tokens))
         self._sequence.prefixes.recent.add(seen)

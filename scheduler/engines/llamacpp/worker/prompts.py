@@ -1,6 +1,7 @@
 """Renders a prompt and tokenises it, so that users' text stays text."""
 
 import re
+import sys
 from bisect import bisect_left
 from dataclasses import replace
 from functools import cache, cached_property
@@ -9,7 +10,7 @@ from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 from scheduler.engines.llamacpp.worker.vocabulary import Vocabulary
 from scheduler.engines.prefixes.choice import Tokenized, common_length
-from scheduler.engines.work import Prompt, Segment
+from scheduler.engines.work import MOST_BYTES_PER_TOKEN, Prompt, Segment
 from scheduler.errors import Fault, HotseatError, invalid
 
 # Marks that ride through the template. Lone surrogates cannot occur in valid Unicode text.
@@ -44,22 +45,29 @@ class Prompter:
             leads = self._render(opening, contents[:2]).startswith(pieces[0])
         return Tokenized(tokens, boundaries, boundaries[0] if leads and boundaries else 0)
 
-    def newest_that_fit(self, prompt: Prompt, context: int) -> Tokenized | None:
-        """Without its oldest turns. As in Ollama, system messages and the last one always stay."""
-        messages = prompt.messages
-        # Many templates refuse a conversation that begins with the assistant.
-        starts = [at for at, message in enumerate(messages) if message.role == "user"]
+    def fitted(self, prompt: Prompt, context: int, may_drop: bool) -> tuple[Tokenized, bool]:
+        """The tokens, and whether the oldest turns had to be left out."""
 
         @cache
-        def from_turn(start: int) -> Tokenized:
-            system = (message for message in messages[:start] if message.role == "system")
-            return self.tokenize(replace(prompt, messages=(*system, *messages[start:])))
+        def from_turn(start: int) -> Tokenized | None:
+            kept = prompt.from_turn(start)
+            is_hopeless = may_drop and len(kept.flat()) > context * MOST_BYTES_PER_TOKEN
+            return None if is_hopeless else self.tokenize(kept)
 
-        # A reply needs some room, or every later turn of a long chat would end at once.
-        most = context * (1 - REPLY_SHARE)
-        first = bisect_left(starts, True, key=lambda start: len(from_turn(start).tokens) <= most)
-        kept = from_turn(starts[min(first, len(starts) - 1)]) if starts else None
-        return kept if kept and len(kept.tokens) <= context else None
+        def length(start: int) -> int:
+            return len(kept.tokens) if (kept := from_turn(start)) else sys.maxsize
+
+        start = 0
+        if may_drop and length(start) > context:
+            # Many templates refuse a chat that begins with the assistant. The reply needs room too.
+            users = [at for at, message in enumerate(prompt.messages) if message.role == "user"]
+            most = context * (1 - REPLY_SHARE)
+            first = bisect_left(users, True, key=lambda at: length(at) <= most)
+            start = users[min(first, len(users) - 1)] if users else 0
+        kept = from_turn(start) or self.tokenize(prompt.from_turn(start))
+        if len(kept.tokens) > context:
+            raise too_long(len(kept.tokens), context)
+        return kept, len(prompt.from_turn(start).messages) < len(prompt.messages)
 
     def _marked(self, segment: Segment) -> str:
         text = segment.text if segment.frame else self._defused(segment.text)
