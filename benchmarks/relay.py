@@ -93,7 +93,7 @@ def long_reply(ollama):
         for path in TEXT_ROUTES:
             for stream in (True, False):
                 body = request(path, PROMPT_WORDS[0], LONG_REPLY_TOKENS, stream)
-                compare(clients, "streamed" if stream else "whole", path, body, 24)
+                compare(clients, "streamed" if stream else "whole", path, body, 12)
 
 
 def embeddings(ollama):

@@ -72,9 +72,8 @@ class Residency:
         old, model.facts = model.facts, new
         if old.identity != new.identity or not new.process_key:
             model.costs = event.costs
-        if not (new.process_key == old.process_key != "") or (
-            new.process_options != old.process_options
-        ):
+        was, now = ((facts.process_key, facts.process_options) for facts in (old, new))
+        if was != now or not new.process_key:  # otherwise its process still serves
             model.stay.must_leave, model.stay.must_leave_since_s = Why(Reason.REPLACED), None
 
     def twin(self, model: Model) -> Model | None:

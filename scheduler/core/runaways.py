@@ -1,8 +1,12 @@
 """Recognises a worker that has gone wrong."""
 
+import math
+from collections.abc import Iterable, Iterator, Mapping
+
 from scheduler.core.actions import Reason, Why
-from scheduler.core.models import Model
+from scheduler.core.models import Model, ModelState
 from scheduler.core.pressure import is_thrashing
+from scheduler.core.queue import TaskState
 from scheduler.core.tasks import Usage
 from scheduler.memory.sample import Sample
 from scheduler.units import MIB
@@ -13,6 +17,19 @@ COLLAPSE_FACTOR = 5
 SHORTEST_COLLAPSE_S = 2
 THRASHING_FOR_S = 2
 REREADS = 3
+
+
+def last_progress(
+    models: Mapping[str, Model], computing: Iterable[TaskState]
+) -> Iterator[tuple[Model, float]]:
+    """For each load and each call. A runaway's progress no longer counts."""
+    for model in models.values():
+        if model.state is ModelState.LOADING:
+            yield model, max(model.active_at_s, model.stay.grew_at_s)
+    for running in computing:
+        model = models[running.task.model]
+        runaway_s = model.stay.must_leave_since_s
+        yield model, min(running.progressed_s, math.inf if runaway_s is None else runaway_s)
 
 
 def why_growing(model: Model) -> Why | None:

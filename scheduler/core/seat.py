@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from itertools import count
 
-from scheduler.core import events, forecast, ordering
+from scheduler.core import events, forecast, ordering, runaways
 from scheduler.core.actions import Action, Fail, Pause, Reason, Start, Stop, Unload, Why
 from scheduler.core.beside import Beside
 from scheduler.core.linger import Linger
@@ -165,9 +165,12 @@ class Seat:
             yield Stop(entry.task, Why(Reason.CANCELLED))
 
     def _vacate(self, running: TaskState, now_s: float) -> None:
+        self._forget(running)
+        self.queue.lane(running.task).served_s = now_s
+
+    def _forget(self, running: TaskState) -> None:
         if self.beside.running.pop(running.task.id, None) is None:
             self.running = None
-        self.queue.lane(running.task).served_s = now_s
 
     def _fail_load(
         self, model: Model, error: HotseatError | None, now_s: float
@@ -194,23 +197,14 @@ class Seat:
         for running in self.computing:
             if running.task.model != model:
                 continue
-            if self.beside.running.pop(running.task.id, None) is None:
-                self.running = None
+            self._forget(running)
             if not running.cancelled:
                 yield Fail(running.task, why, error)
         yield from self._fail(self.queue.paused(model), why, error)
 
     def _end_stalls(self, now_s: float) -> Iterator[Action]:
         limit_s = self.policy.stall_s
-        loading = self.residency.loading
-        quiet = [(model, max(model.active_at_s, model.stay.grew_at_s)) for model in loading]
-        for running in self.computing:
-            model = self.models[running.task.model]
-            runaway_s = model.stay.must_leave_since_s
-            quiet.append(
-                (model, min(running.progressed_s, now_s if runaway_s is None else runaway_s))
-            )
-        for model, since_s in quiet:
+        for model, since_s in runaways.last_progress(self.models, self.computing):
             self._wake_at(since_s + limit_s, now_s)
             if now_s < since_s + limit_s or model.state is ModelState.UNLOADING:
                 continue

@@ -219,7 +219,10 @@ def bad_bodies():
     yield Case("GET /v1/models/absent", None, "Errors", 404)
     yield Case("GET /api/tags", None, "Web pages", 403, more={"headers": {"origin": "app://a"}})
     yield Case(
-        "POST /api/chat", b'{"model": "a", "b": %s}' % (b"[" * 3000 + b"]" * 3000), "Limits", 413
+        "POST /api/chat",
+        b'{"model": "a", "b": %s}' % (b"[" * 99_000 + b"]" * 99_000),
+        "Limits",
+        413,
     )
 
 
