@@ -261,7 +261,7 @@ class OllamaDriver(Driver):
                 self._inventory.ours[details.weights] = launch = replace(launch, context=context)
                 self._chooser.loaded(launch)
                 if launch == self._launch:
-                    self._launch, self.context = launch, context
+                    self._launch, self.context = launch, self._chooser.context_of(launch, details)
 
     async def _follow(
         self, call_id: int, events: AsyncIterator[CallEvent]

@@ -28,7 +28,8 @@ class Launch:
     @staticmethod
     def guessed(details: ModelDetails, context: int) -> "Launch":
         """For a runner that another program loaded. Ollama shows only its context."""
-        if context in (0, details.usable_context(details.own_context or USUAL_CONTEXT)):
+        usual = details.own_context or USUAL_CONTEXT
+        if context in (0, usual, details.usable_context(usual)):
             return Launch.by_default(details, context)
         return Launch({"num_ctx": context}, details.variant, context)
 
@@ -53,7 +54,8 @@ class LaunchChooser:
         self._largest_served = 0
 
     def context_of(self, launch: Launch, details: ModelDetails) -> int:
-        return launch.context or self._size(launch.options.get("num_ctx", DEFAULT), details)
+        """Older versions list a context that is longer than the model can use."""
+        return self._size(launch.context or launch.options.get("num_ctx", DEFAULT), details)
 
     def untried_context(self, wish: LoadWish, details: ModelDetails) -> int | None:
         """The context that this wish would bring, if the model has never served with so much."""
@@ -93,7 +95,8 @@ class LaunchChooser:
     def try_default(self, details: ModelDetails, launch: Launch) -> bool:
         """For a prompt that does not fit: Ollama's default may be larger than we have assumed."""
         is_unknown = not (self._fixed_context or details.own_context or self._ollamas_default)
-        could_grow = "num_ctx" in launch.options and launch.context != details.trained_context
+        is_longest = self.context_of(launch, details) == details.trained_context
+        could_grow = "num_ctx" in launch.options and not is_longest
         self._must_see_default = is_unknown and could_grow
         return self._must_see_default
 
