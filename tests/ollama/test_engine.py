@@ -92,6 +92,17 @@ def test_a_judgment_or_a_newest_message_is_never_cut_and_the_settings_context_st
         assert daemon.client.status()["loads"] == 1
 
 
+def test_a_reply_pushes_its_prompt_out_only_if_the_request_allows_it(stack):
+    asked = {"model": "cramped", "prompt": "one two three " * 83, "raw": True, "stream": False}
+    asked["options"] = {"temperature": 0, "num_predict": 20}
+    with stack() as (daemon, _), http(daemon) as socket:
+        ended, shifted = (
+            socket.post("/api/generate", json=asked | more).json() for more in ({}, {"shift": True})
+        )
+    assert (ended["done_reason"], ended["hotseat"].get("cut")) == ("length", None)
+    assert (shifted["eval_count"], shifted["hotseat"]["cut"]) == (20, "part_of_prompt")
+
+
 def test_without_a_context_in_the_settings_a_request_gets_the_one_it_asks_for(
     stack, ollama, models
 ):

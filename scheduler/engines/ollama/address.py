@@ -32,6 +32,8 @@ class Address:
             body["runner"] = runner
         if self.shift_reloads:
             body.pop("shift", None)
+        elif body.get("shift") is None and body.get("truncate") is not True:
+            body["shift"] = False  # or a reply that fills the context would push its prompt out
         if asked is None or isinstance(asked, dict):
             others = {key: one for key, one in (asked or {}).items() if key not in RUNNER_OPTIONS}
             body["options"] = others | ours
