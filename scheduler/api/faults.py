@@ -13,7 +13,7 @@ from scheduler.aliases import Json
 from scheduler.api.http import dump, reply, server_sent_event
 from scheduler.engines.protocol import JUDGMENTS_PATH
 from scheduler.engines.work import RelayedError
-from scheduler.errors import Fault, HotseatError, invalid
+from scheduler.errors import Fault, HotseatError
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +39,15 @@ MOST_LISTED_PROBLEMS = 20
 ANTHROPIC_TYPES = {403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
 
 
+def _is_in_our_format(path: str) -> bool:
+    """System One's, which our own routes share."""
+    return path == JUDGMENTS_PATH or not path.startswith(("/api/", "/v1/"))
+
+
 def error_body(path: str, error: HotseatError, param: str | None = None) -> Json:
     kind, message = error.fault, error.message
+    if _is_in_our_format(path):
+        return {"detail": {"error_type": kind, "message": message}}
     if path.startswith("/api/"):
         return {"error": message, "error_type": kind}
     if path.startswith("/v1/messages"):
@@ -49,9 +56,7 @@ def error_body(path: str, error: HotseatError, param: str | None = None) -> Json
             status, "api_error" if status >= 500 else "invalid_request_error"
         )
         return {"type": "error", "error": {"type": theirs, "message": message, "code": kind}}
-    if path.startswith("/v1/") and path != JUDGMENTS_PATH:
-        return {"error": {"message": message, "type": kind, "code": kind, "param": param}}
-    return {"detail": {"error_type": kind, "message": message}}
+    return {"error": {"message": message, "type": kind, "code": kind, "param": param}}
 
 
 def stream_error(path: str, error: HotseatError) -> bytes:
@@ -66,12 +71,12 @@ def stream_error(path: str, error: HotseatError) -> bytes:
 def refuse(
     request: Request, error: HotseatError, status: int | None = None, param: str | None = None
 ) -> Response:
-    body = error_body(request.scope["path"], error, param)
-    if error.fault is Fault.MALFORMED_JSON and "detail" in body:
+    path = request.scope["path"]
+    if error.fault is Fault.MALFORMED_JSON and _is_in_our_format(path):
         problem = {"type": error.fault, "loc": ["body"], "msg": error.message}
         return reply({"detail": [problem]}, 422)
     headers = {"retry-after": "1"} if error.fault is Fault.QUEUE_FULL else None
-    return reply(body, status or STATUS.get(error.fault, 500), headers)
+    return reply(error_body(path, error, param), status or STATUS.get(error.fault, 500), headers)
 
 
 def _relayed(error: RelayedError) -> Response:
@@ -117,7 +122,7 @@ def _invalid(request: Request, error: ValidationError) -> Response:
         }
         for problem in problems
     ]
-    if "detail" in error_body(request.scope["path"], invalid("")):
+    if _is_in_our_format(request.scope["path"]):
         return reply({"detail": detail}, 422)
     places = [".".join(map(str, problem["loc"])) or "body" for problem in problems]
     unknown = [problem["type"] == "extra_forbidden" for problem in problems]

@@ -10,7 +10,6 @@ from pydantic import Field, model_validator
 from starlette.requests import Request
 
 from scheduler.api.http import daemon_of
-from scheduler.core import routing
 from scheduler.core.tasks import Priority
 from scheduler.daemon.jobs import JobOptions
 from scheduler.engines.work import Embed, Generate, Message, Relay, Segment, Work
@@ -64,7 +63,7 @@ def job_options(request: Request, options: JobOptions, work: Work, model: str) -
     options, daemon = with_urls_priority(request, options), daemon_of(request)
     is_brief = isinstance(work, Embed) or (isinstance(work, Relay) and work.embeds)
     if isinstance(work, Generate | Relay) and work.max_tokens == 1 and work.prompt.messages:
-        record = daemon.catalog.named(routing.first_model(model, daemon.dispatcher.view.policy))
+        record = daemon.catalog.known(model)
         is_generator = record is not None and record.name == daemon.settings.generator
         is_brief |= is_generator and request.scope["path"].startswith("/api/")
     if options.priority or not is_brief:

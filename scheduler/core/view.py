@@ -75,6 +75,9 @@ class SeatView:
     def running_beside(self) -> list[TaskState]:
         return list(map(replace, self._seat.beside.running.values()))
 
+    def computing_jobs(self) -> set[str]:
+        return {entry.task.job for entry in self._seat.computing}
+
     def is_computing(self, name: str) -> bool:
         return any(entry.task.model == name for entry in self._seat.computing)
 

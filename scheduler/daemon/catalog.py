@@ -59,9 +59,13 @@ class ModelCatalog:
         alike = (one for one in records if ollama_name(one.public_name) == ollama_name(name))
         return self.records.get(name) or next(alike, None)
 
+    def known(self, asked_for: str) -> ModelRecord | None:
+        """As `find`, without asking any engine."""
+        return self.named(routing.first_model(asked_for, self._policy))
+
     async def find(self, asked_for: str) -> ModelRecord:
         """The model that a request goes to first."""
-        if record := self.named(routing.first_model(asked_for, self._policy)):
+        if record := self.known(asked_for):
             return record
         if driver := await self._engines.discover(asked_for):
             return self.records.setdefault(driver.name, ModelRecord(driver))

@@ -175,9 +175,9 @@ class Intake:
     async def close(self) -> None:
         """A job that is computing gets a moment to finish. The others end at once."""
         self._closed, dispatcher, spared = True, self._dispatcher, []
-        computing = [*filter(None, [dispatcher.view.running()]), *dispatcher.view.running_beside()]
+        computing = dispatcher.view.computing_jobs()
         for one in [one for job in self.jobs for one in dispatcher.open_tasks(job)]:
-            if any(running.task.job == one.job.id for running in computing):
+            if one.job.id in computing:
                 spared.append(one)
             else:
                 dispatcher.end_early(one, stopping())

@@ -45,11 +45,8 @@ class ChatMessage(Lenient):
     """One turn of the conversation."""
 
     neutral = {"tool_calls": ([],), "annotations": ([],)}  # noqa: RUF012
-    harmless = (
-        "name",
-        "reasoning",
-        "reasoning_content",
-    )  # as in Ollama, the model sees none of them
+    # As in Ollama, the model sees none of these.
+    harmless = ("name", "reasoning", "reasoning_content")
 
     role: Literal["system", "developer", "user", "assistant"]
     content: Parts = Field([], fail_fast=True)

@@ -14,7 +14,7 @@ from typing import Any, Self
 from starlette.requests import Request
 
 from scheduler.aliases import Json
-from scheduler.api.requests import keep_alive_seconds
+from scheduler.api.requests import BETWEEN_TEXTS, keep_alive_seconds
 from scheduler.engines.work import LoadWish, Message, Prompt, Relay, RequestHead, Segment
 from scheduler.errors import Fault, HotseatError, invalid
 
@@ -159,7 +159,7 @@ def _text_in(content: Any, depth: int = 0) -> str:
         content = [content[key] for key in TEXT_KEYS if key in content]
     if not isinstance(content, list) or depth > DEEPEST_TEXT:
         return ""
-    return "\n\n".join(filter(None, (_text_in(part, depth + 1) for part in content)))
+    return BETWEEN_TEXTS.join(filter(None, (_text_in(part, depth + 1) for part in content)))
 
 
 def _valid(text: str) -> str:

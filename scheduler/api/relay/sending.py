@@ -21,7 +21,6 @@ from scheduler.api.http import (
 from scheduler.api.relay.request import CallerRequest
 from scheduler.api.replies import StreamedReply
 from scheduler.api.requests import WithOptions, job_options
-from scheduler.core import routing
 from scheduler.core.policy import AUTO_NAMES
 from scheduler.daemon.catalog import ModelRecord
 from scheduler.daemon.generations import Generation
@@ -41,8 +40,7 @@ async def read_request(request: Request) -> CallerRequest:
 
 def own_model(request: Request, name: str) -> ModelRecord | None:
     """The model of that name, if it is one that hotseat has to translate for."""
-    daemon = daemon_of(request)
-    record = daemon.catalog.named(routing.first_model(name, daemon.dispatcher.view.policy))
+    record = daemon_of(request).catalog.known(name)
     return record if record and not record.driver.traits.is_shared else None
 
 

@@ -122,7 +122,7 @@ class LlamaCppDriver(Driver):
             "pid": self._pid,
             "device": self._header and self._header.device,
             "snapshots": snapshots,
-            "warning": LOST_TEMPLATE.format(self.name) if self._is_ollamas_blob else None,
+            "warning": self._warning,
             "download": self._inspection.download and asdict(self._inspection.download),
         }
 
@@ -132,9 +132,10 @@ class LlamaCppDriver(Driver):
         return f"Run: CMAKE_ARGS=-DGGML_{'METAL' if has_metal else 'CUDA'}=on {REBUILD}"
 
     @property
-    def _is_ollamas_blob(self) -> bool:
+    def _warning(self) -> str | None:
         is_blob = re.fullmatch(r"sha256-[0-9a-f]{64}", self._real_name)
-        return bool(is_blob) and self._header is not None and not self._header.embeds
+        has_template = self._header is not None and not self._header.embeds
+        return LOST_TEMPLATE.format(self.name) if is_blob and has_template else None
 
     @property
     def _pid(self) -> int | None:
@@ -177,8 +178,8 @@ class LlamaCppDriver(Driver):
         except HotseatError as error:
             raise HotseatError(Fault.BAD_MODEL_FILE, f"Model {self.name}: {error}") from None
         self._header, self.file, self._recent = report, report.path, RecentPrompts()
-        if self._is_ollamas_blob:
-            log.warning("%s", LOST_TEMPLATE.format(self.name))
+        if warning := self._warning:
+            log.warning("%s", warning)
         self._prepared = self._facts(
             report.weights_bytes + report.cache_bytes + report.other_bytes,
             ModelKind.EMBEDS if report.embeds else ModelKind.GENERATES,

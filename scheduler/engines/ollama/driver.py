@@ -67,7 +67,7 @@ class OllamaDriver(Driver):
         super().__init__(name, settings)
         self._tag = ollama_name(settings.name)
         self._inventory, self._client, self._aliases = inventory, inventory.client, aliases
-        self._stall_s, self._listed = stall_s, listed
+        self._stall_s, self.is_listed = stall_s, listed
         self._chooser = LaunchChooser(settings, listed)
         self._details: ModelDetails | None = None  # None also for a remote model
         self._file_bytes = 0
@@ -86,10 +86,21 @@ class OllamaDriver(Driver):
         return next((one for one in runners.values() if one.name == self._tag), None)
 
     @property
+    def own_runner(self) -> Runner | None:
+        """Its runner, if that is hotseat's to unload."""
+        if (runner := self.runner) is None:
+            return None
+        can_unload = self.is_listed and self._inventory.name_for(runner.weights)
+        is_ours = can_unload or (self._details and runner.weights in self._inventory.ours)
+        return runner if is_ours else None
+
+    @property
     def answers_judgments(self) -> bool:
         """A listed model that also writes text is read like any other, so that it can be taught."""
         details = self._details
-        return details is not None and details.decides and not (self._listed and details.generates)
+        return (
+            details is not None and details.decides and not (self.is_listed and details.generates)
+        )
 
     async def wish(self, wish: LoadWish, check_size: Callable[[int], None]) -> None:
         details = await self._describe()
@@ -171,11 +182,7 @@ class OllamaDriver(Driver):
         inventory.ours.pop(weights, None)
 
     def footprint(self) -> Footprint | None:
-        if (runner := self.runner) is None:
-            return None
-        can_unload = self._listed and self._inventory.name_for(runner.weights)
-        is_ours = can_unload or (self._details and runner.weights in self._inventory.ours)
-        return self._inventory.footprint(runner) if is_ours else None
+        return self._inventory.footprint(runner) if (runner := self.own_runner) else None
 
     def run(self, call: Call) -> AsyncIterator[CallEvent]:
         work, details = call.work, self._details
@@ -220,7 +227,7 @@ class OllamaDriver(Driver):
             await inventory.refresh(tags=True)
             tag = (await inventory.ready()).get(self._tag)
         if is_cloud(self._tag, tag):
-            if not self._listed:
+            if not self.is_listed:
                 raise cloud_refusal(self._tag)
             self._details, self._control = None, frozenset()
             return None

@@ -37,14 +37,12 @@ class Ollama(Engine):
         self._ownership = OwnershipFile(settings.state_dir)
         self._inventory.ours = self._ownership.read()
         self._drivers: dict[str, OllamaDriver] = {}  # by the model's name in Ollama
-        self._listed: set[str] = set()
         self._watching: asyncio.Task[None] | None = None
 
     def driver(self, name: str, settings: OllamaModelSettings, listed: bool = True) -> Driver:
         if (tag := ollama_name(settings.name or name)) not in self._drivers:
             parts = self._inventory, self._aliases, self.stall_s
             self._drivers[tag] = OllamaDriver(name, settings, *parts, listed)
-            self._listed |= {tag} if listed else set()
         return self._drivers[tag]
 
     async def discover(self, name: str) -> Driver | None:
@@ -64,8 +62,8 @@ class Ollama(Engine):
 
     def foreign_models(self) -> dict[str, Footprint]:
         inventory = self._inventory
-        listed = (self._drivers[tag] for tag in self._listed)
-        ours = {one.runner.weights for one in listed if one.runner and one.footprint()}
+        listed = (driver for driver in self._drivers.values() if driver.is_listed)
+        ours = {runner.weights for driver in listed if (runner := driver.own_runner)}
         ours |= {weights for weights in inventory.ours if inventory.name_for(weights)}
         others = (runner for runner in inventory.runners.values() if runner.weights not in ours)
         return {runner.name: inventory.footprint(runner) for runner in others}
@@ -73,17 +71,13 @@ class Ollama(Engine):
     def start(self) -> None:
         self._watching = asyncio.create_task(self._watch())
 
-    def is_hidden(self, name: str) -> bool:
-        """True of our own copies, and of the cloud models that we would refuse."""
-        name = ollama_name(name)
-        is_refused = is_cloud(name, (self._inventory.tags or {}).get(name))
-        return is_alias(name) or (is_refused and name not in self._listed)
-
     async def tags(self) -> list[Json]:
-        """The last that were seen if Ollama is away."""
+        """The last that were seen if Ollama is away, less our copies and refused cloud models."""
         await self._refresh_if_there(tags=True)
         tags = (self._inventory.tags or {}).items()
-        return [tag for name, tag in tags if not self.is_hidden(name)]
+        listed = {name for name, driver in self._drivers.items() if driver.is_listed}
+        allowed = ((name, tag) for name, tag in tags if name in listed or not is_cloud(name, tag))
+        return [tag for name, tag in allowed if not is_alias(name)]
 
     async def loaded(self) -> list[Json]:
         await self._refresh_if_there(tags=False)
@@ -138,7 +132,7 @@ class Ollama(Engine):
         """A runner whose last name is gone could never be unloaded, so it is told to leave."""
         inventory = self._inventory
         driver = self._drivers.get(name := ollama_name(model or ""))
-        if model is None or not (driver and (runner := driver.runner) and driver.footprint()):
+        if model is None or not (driver and (runner := driver.own_runner)):
             yield
         else:
             async with self._aliases.holding(name) as held:

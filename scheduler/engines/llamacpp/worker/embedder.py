@@ -32,11 +32,8 @@ class Embedder:
         """It holds nothing between calls."""
 
     def _steps(self, work: Embed) -> Iterator[object]:
-        texts, most = (
-            list(map(self._weights.vocabulary.framed, work.prompt.texts())),
-            self._context_tokens,
-        )
-        longest = max(map(len, texts), default=0)
+        texts = list(map(self._weights.vocabulary.framed, work.prompt.texts()))
+        longest, most = max(map(len, texts), default=0), self._context_tokens
         if longest > most and not work.truncate:
             raise too_long(longest, most)
         vectors, usage = [], Usage()
