@@ -25,7 +25,7 @@ class ModelFacts:
     kind: ModelKind = ModelKind.GENERATES
     can_pause: bool = True
     working_bytes: int = 0  # what it may hold for a while on top, such as paused work
-    fills_a_cache: bool = False  # so its peak says more of its past than of its needs
+    prompt_cache_bytes: int = 0  # the limit of a cache that grows with use, on top of the estimate
     identity: str = ""  # changes whenever measured costs stop being true
     fingerprint: str = ""  # changes only with the weights themselves
     # Models with the same key are twins: their engine keeps one process for them all. It serves
@@ -95,7 +95,7 @@ class Model:
 
     def least_bytes(self, now_s: float) -> int:
         """What it cannot do without."""
-        cap_bytes = self.facts.expected_bytes if self.facts.fills_a_cache else math.inf
+        cap_bytes = self.facts.expected_bytes if self.facts.prompt_cache_bytes else math.inf
         return int(min(self.needed_bytes(now_s), cap_bytes))
 
     def needed_bytes(self, now_s: float) -> int:

@@ -38,7 +38,7 @@ def why_growing(model: Model) -> Why | None:
         return None
     normal = max(model.stay.settled.total_bytes, model.facts.expected_bytes)
     growth = max(int(normal * GROWTH_SHARE), LEAST_GROWTH_BYTES)
-    limit = normal + model.facts.working_bytes + growth
+    limit = normal + model.facts.working_bytes + model.facts.prompt_cache_bytes + growth
     if model.held_bytes <= limit:
         return None
     return Why(Reason.GROWING, held_bytes=model.held_bytes, limit_bytes=limit)

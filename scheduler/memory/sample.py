@@ -18,6 +18,7 @@ class Footprint:
     mapped_bytes: int
     anonymous_bytes: int
     source: str
+    is_measured: bool = True  # False where its process cannot be seen, so that this is a guess
 
     @property
     def total_bytes(self) -> int:

@@ -245,8 +245,7 @@ class OllamaDriver(Driver):
         return self._facts(
             details.estimate_bytes(self._file_bytes, self.context),
             ModelKind.EMBEDS if details.embeds else ModelKind.GENERATES,
-            working_bytes=PROMPT_CACHE_BYTES,
-            fills_a_cache=True,
+            prompt_cache_bytes=PROMPT_CACHE_BYTES,
             identity=xxhash.xxh3_64_hexdigest(identity.encode()),
             fingerprint=details.digest,
             process_key=details.weights,
