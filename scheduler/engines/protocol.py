@@ -1,7 +1,7 @@
 """What an engine has to provide: an `Engine` for what its models share, and a `Driver` for each."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,6 +69,10 @@ class Driver(ABC):
     @abstractmethod
     def gpu_advice(self, has_metal: bool) -> str:
         """What to do if there is a GPU, and the model does not run on it."""
+
+    def memory_advice(self, is_cache_too_large: bool) -> Iterator[str]:
+        """For `doctor`, which says whether the machine has room for a full prompt cache."""
+        return iter(())
 
     @property
     def answers_judgments(self) -> bool:

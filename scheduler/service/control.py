@@ -15,6 +15,7 @@ from scheduler.client import Client
 from scheduler.errors import Fault, HotseatError, cannot_start
 from scheduler.files import write_atomically
 from scheduler.launch import HOTSEAT, answers, comes_true
+from scheduler.processes import PROCESS_ERRORS
 from scheduler.service import environment
 from scheduler.service.environment import CONFIG
 from scheduler.service.launchd import Launchd
@@ -213,7 +214,7 @@ def _socket_of(pid: int | None) -> Path | None:
 
     psutil's own list of sockets leaves out a path that has a space.
     """
-    with suppress(psutil.Error):
+    with suppress(*PROCESS_ERRORS):
         held = [file.path for file in psutil.Process(pid).open_files()] if pid else []
         locked = (Path(path.removesuffix(".lock")) for path in held)
         return next(filter(Path.is_socket, locked), None)

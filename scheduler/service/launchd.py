@@ -5,10 +5,9 @@ import plistlib
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
-import psutil
-
 from scheduler.errors import cannot_start
 from scheduler.launch import comes_true
+from scheduler.processes import command_lines
 from scheduler.service.manager import STAMP, STOP_WITHIN_S, Definition, attempt, run
 
 LABEL = "local.hotseat"
@@ -78,8 +77,7 @@ class Launchd:
             arguments = plistlib.loads(self.file.read_bytes())["ProgramArguments"][1:]
         except (FileNotFoundError, ValueError, KeyError, ExpatError):
             return None
-        processes = (process.info for process in psutil.process_iter(["pid", "cmdline"]))
-        return next((p["pid"] for p in processes if (p["cmdline"] or [])[1:] == arguments), None)
+        return next((one.pid for one, line in command_lines() if line[1:] == arguments), None)
 
     def is_wanted(self) -> bool:
         return attempt("launchctl", "print", self._target).returncode == 0

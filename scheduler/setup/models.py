@@ -35,6 +35,7 @@ async def check_models(settings: Settings, status: Json | None) -> list[Finding]
             findings += _sample(sensor, engines, residency, status)
             for driver in (one for one in engines.drivers if one.name in residency.models):
                 findings += _fit(driver, residency), _offload(driver, residency.gauge.sample)
+                findings += _memory_notes(driver, settings, residency)
         finally:
             await engines.close()
     return [*findings, *_pair(settings, residency, status["fit_together"] if status else None)]
@@ -87,6 +88,21 @@ def _fit(driver: Driver, residency: Residency) -> Finding:
         return Finding(Level.FAULT, name, refusal(name, why).message)
     needs = f"about {size(model.needed_bytes(0))} in {driver.settings.engine}"
     return Finding(Level.OK, name, f"It fits this machine, with {needs}.")
+
+
+def _memory_notes(driver: Driver, settings: Settings, residency: Residency) -> Iterator[Finding]:
+    """A prompt cache matters if it outgrows the machine, or is what keeps the two roles apart."""
+    name, models, roles = driver.name, residency.models, {settings.generator, settings.judge}
+    groups = [{name}]
+    if name in roles and settings.memory.residency != "one":
+        groups.append(models.keys() & roles)
+    cache_bytes, is_over = (
+        models[name].facts.prompt_cache_bytes,
+        residency.admission.why_over_machine,
+    )
+    needs = (sum(models[one].facts.expected_bytes for one in group) for group in groups)
+    is_too_large = any(is_over(need + cache_bytes) and not is_over(need) for need in needs)
+    return (Finding(Level.NOTE, name, text) for text in driver.memory_advice(is_too_large))
 
 
 def _pair(settings: Settings, residency: Residency, fits: bool | None) -> Iterator[Finding]:

@@ -70,7 +70,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def listing(self, name, model):
         remote = {"remote_host": model["remote_host"]} if "remote_host" in model else {}
-        return {"name": name, "digest": str(hash(repr(model))), "size": 10**8} | remote
+        size = model.get("size", 10**8)
+        return {"name": name, "digest": str(hash(repr(model))), "size": size} | remote
 
     def run(self, body, capability):
         """Returns the runner's context."""
@@ -90,6 +91,7 @@ class Handler(BaseHTTPRequestHandler):
                 raise Refusal(500, "model requires 9 GiB but only 8 GiB are available")
             state.loads.append((name, options["num_ctx"]))
             runner = state.runners[key] = {"options": options, **self.listing(name, model)}
+            runner["size"] = model.get("listed", runner["size"])
         return runner["options"]["num_ctx"] if model["blob"] else 10**6
 
     def write(self, body, text):
@@ -142,7 +144,7 @@ class Handler(BaseHTTPRequestHandler):
         return {"model": body["model"], "results": [1]}
 
     def _api_version(self, _):
-        return {"version": "0.40.0"}
+        return {"version": self.server.version}
 
     def _api_tags(self, _):
         return {"models": [self.listing(*one) for one in list(self.server.models.items())]}
@@ -158,6 +160,7 @@ class Handler(BaseHTTPRequestHandler):
             "parameters": "\n".join(f"{k}  {v}" for k, v in model.get("parameters", {}).items()),
             "details": {"format": "gguf" if model["blob"] else "safetensors"},
             "capabilities": model.get("capabilities", ["completion"]),
+            "tensors": model.get("tensors"),
         }
 
     def _api_create(self, body):
@@ -182,6 +185,7 @@ class Handler(BaseHTTPRequestHandler):
 @contextmanager
 def todays_ollama():
     state = {"models": dict(MODELS), "runners": {}, "loads": [], "requests": []}
+    state["version"] = "0.40.0"
     with in_a_thread(Handler, **state, default_context=4096, thawed=Event()) as server:
         server.thawed.set()
         yield server

@@ -8,10 +8,8 @@ import asyncio
 import math
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass
-
-import psutil
 
 from scheduler.core.tasks import Usage
 from scheduler.engines.ollama.inventory import Inventory
@@ -126,9 +124,8 @@ class OllamaCall:
     def _was_busy(self, since_s: float) -> bool:
         """Since this was last asked."""
         before_s, runner = self._cpu_s, self._inventory.runners.get(self._weights or "")
-        if runner and runner.process:
-            with suppress(psutil.Error):
-                self._cpu_s = sum(runner.process.cpu_times()[:2])
+        if runner and runner.process and (cpu_s := runner.process.cpu_s()) is not None:
+            self._cpu_s = cpu_s
         return self._cpu_s - before_s >= BUSY_SHARE_OF_A_CORE * since_s
 
 

@@ -52,6 +52,10 @@ class OllamaClient:
     def __init__(self, url: str) -> None:
         self.url = url
 
+    @property
+    def port(self) -> int | None:
+        return yarl.URL(self.url).port
+
     @cached_property
     def _session(self) -> aiohttp.ClientSession:
         """aiohttp takes under half of httpx's processor time, which the model would lose."""

@@ -7,13 +7,13 @@ import asyncio
 import json
 import re
 import sys
-from collections.abc import Collection
+from collections.abc import Container
 from typing import Any
 
 from scheduler.aliases import Json
 from scheduler.engines.ollama.client import OllamaClient
 
-CANDIDATE = re.compile(r"[<\[][^\s<>\[\]]{1,60}[>\]]")
+CANDIDATE = re.compile(r"[<\[\u3008][^\s<>\[\]\u3008\u3009]{1,60}[>\]\u3009]")
 BREAK = "\u200b"  # a space of no width
 PROMPT_KEYS = {"system", "instructions", "messages", "input", "prompt"}
 UNKNOWN, CONTROL, ADDED = 2, 3, 4
@@ -21,14 +21,24 @@ UNKNOWN, CONTROL, ADDED = 2, 3, 4
 STRUCTURAL = re.compile(r"[|\uff5c]|think|turn|tool")
 
 
-def defused(text: str, control: Collection[str]) -> str:
+class Lookalikes:
+    """Stands for the control tokens of a model whose vocabulary Ollama does not show, as in MLX.
+
+    Those in square brackets are in capitals, such as [INST]. So a[i] and [1] stay as they are.
+    """
+
+    def __contains__(self, spelling: object) -> bool:
+        return bool(re.match(r"[^\[].*[^\W\d]|\[/?\w*[A-Z]{3}|.*\|", str(spelling)))
+
+
+def defused(text: str, control: Container[str]) -> str:
     def split(found: re.Match[str]) -> str:
         return found[0][0] + BREAK + found[0][1:] if found[0] in control else found[0]
 
     return CANDIDATE.sub(split, text)
 
 
-def all_defused(fields: Json, control: Collection[str]) -> Json:
+def all_defused(fields: Json, control: Container[str]) -> Json:
     """In every text of a request's prompt, in any format."""
 
     def within(value: Any) -> Any:
@@ -41,7 +51,7 @@ def all_defused(fields: Json, control: Collection[str]) -> Json:
     return fields | {key: within(fields[key]) for key in fields.keys() & PROMPT_KEYS}
 
 
-async def control_tokens(client: OllamaClient, model: str) -> frozenset[str]:
+async def control_tokens(client: OllamaClient, model: str) -> Container[str]:
     child = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", __name__, client.url, model),
         stdout=asyncio.subprocess.PIPE,
@@ -51,7 +61,7 @@ async def control_tokens(client: OllamaClient, model: str) -> frozenset[str]:
     output, _ = await child.communicate()
     if child.returncode:
         raise client.away(f"it did not give the vocabulary of {model}")
-    return frozenset(json.loads(output))
+    return frozenset(json.loads(output)) or Lookalikes()
 
 
 async def _main(url: str, model: str) -> None:

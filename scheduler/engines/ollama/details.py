@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from scheduler.engines.ollama.sizing import unread_bytes
 from scheduler.engines.protocol import RUNNER_OPTIONS
 from scheduler.units import MIB
 
@@ -28,8 +29,9 @@ class ModelDetails:
     own_context: int  # its Modelfile's `num_ctx`, or 0
     trained_context: int  # or 0
     capabilities: frozenset[str]
-    has_fixed_context: bool  # MLX takes any prompt, and is never reloaded for an option
+    is_mlx: bool
     cache_bytes_per_token: int
+    unread_bytes: int
 
     @classmethod
     def of(cls, shown: Mapping[str, Any], digest: str) -> Self:
@@ -38,21 +40,28 @@ class ModelDetails:
         parameters = dict(re.findall(r"^(\w+) +(\S+)$", shown.get("parameters", ""), re.MULTILINE))
         context = re.fullmatch(r"\d{1,9}", parameters.pop("num_ctx", ""))
         options = [(key, parameters[key]) for key in RUNNER_OPTIONS if key in parameters]
+        is_mlx = (shown.get("details") or {}).get("format") == "safetensors"
         return cls(
             digest,
-            path=files[0] if files else None,
+            path=files[0] if files and not is_mlx else None,
             variant=repr((files, options)),
             own_context=int(context[0]) if context else 0,
             trained_context=shape.get("context_length", 0),
             capabilities=frozenset(shown.get("capabilities") or ["completion"]),
-            has_fixed_context=(shown.get("details") or {}).get("format") != "safetensors",
+            is_mlx=is_mlx,
             cache_bytes_per_token=_cache_bytes_per_token(shape),
+            unread_bytes=0 if is_mlx else unread_bytes(shown.get("tensors") or ()),
         )
 
     @property
     def weights(self) -> str:
         """Ollama keeps at most one runner for each of these."""
         return self.path or self.digest
+
+    @property
+    def has_fixed_context(self) -> bool:
+        """MLX takes any prompt, and is never reloaded for an option."""
+        return not self.is_mlx
 
     @property
     def generates(self) -> bool:
@@ -68,6 +77,10 @@ class ModelDetails:
 
     def usable_context(self, wanted: int) -> int:
         return min(wanted, self.trained_context or wanted)
+
+    def weights_bytes(self, file_bytes: int) -> int:
+        """What a runner that maps the model's files keeps of them in memory."""
+        return max(0, file_bytes - self.unread_bytes)
 
     def estimate_bytes(self, file_bytes: int, context: int) -> int:
         cache_bytes = self.cache_bytes_per_token * self.usable_context(context)

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Container, Iterator
 from contextlib import aclosing, suppress
 from dataclasses import replace
 from functools import partial
@@ -12,7 +12,7 @@ import xxhash
 
 from scheduler.aliases import Json
 from scheduler.core.models import ModelFacts, ModelKind
-from scheduler.engines.ollama import overflow, wire
+from scheduler.engines.ollama import advice, overflow, wire
 from scheduler.engines.ollama.address import Address
 from scheduler.engines.ollama.aliases import Aliases
 from scheduler.engines.ollama.calls import OllamaCall, Silence
@@ -22,6 +22,7 @@ from scheduler.engines.ollama.inventory import Inventory, Runner
 from scheduler.engines.ollama.launches import Launch, LaunchChooser
 from scheduler.engines.ollama.relaying import Relaying
 from scheduler.engines.ollama.settings import OllamaModelSettings
+from scheduler.engines.ollama.sizing import USUAL_CACHE_BYTES
 from scheduler.engines.protocol import Driver
 from scheduler.engines.settings import ollama_name
 from scheduler.engines.work import (
@@ -43,7 +44,7 @@ from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
 from scheduler.units import GIB
 
-PROMPT_CACHE_BYTES = GIB
+WORKING_BYTES = GIB  # buffers that are first touched by a long prompt or an image, and checkpoints
 UNLOAD_POLL_S = 0.01
 LONGEST_BEAT_S = 1
 
@@ -73,7 +74,7 @@ class OllamaDriver(Driver):
         self._file_bytes = 0
         self._launch = Launch({}, "")
         self._kept_for_s = 0.0
-        self._control: frozenset[str] | None = None
+        self._control: Container[str] | None = None
         self._calls: dict[int, OllamaCall] = {}
         self._last_prompt, self._last_prompt_tokens = b"", math.inf
 
@@ -207,12 +208,17 @@ class OllamaDriver(Driver):
     def status(self) -> Json:
         facts: Json = {"name": self._tag, "pid": None, "device": None}
         if runner := self.runner:
-            share, facts["pid"] = runner.gpu_share, runner.process and runner.process.pid
+            share, facts["pid"] = runner.gpu_share, runner.process and runner.process.handle.pid
             facts["device"] = "cpu" if not share else "gpu" if share >= 1 else "gpu and cpu"
         return facts
 
     def gpu_advice(self, has_metal: bool) -> str:
         return "Lower its `context`, or see Ollama's log."
+
+    def memory_advice(self, is_cache_too_large: bool) -> Iterator[str]:
+        if self._details:
+            inventory, is_stated = self._inventory, bool(self.settings.footprint)
+            yield from advice.on_memory(inventory, self._details, is_stated, is_cache_too_large)
 
     @property
     def _address(self) -> Address:
@@ -245,12 +251,19 @@ class OllamaDriver(Driver):
         return self._facts(
             details.estimate_bytes(self._file_bytes, self.context),
             ModelKind.EMBEDS if details.embeds else ModelKind.GENERATES,
-            prompt_cache_bytes=PROMPT_CACHE_BYTES,
+            working_bytes=WORKING_BYTES,
+            prompt_cache_bytes=self._prompt_cache_bytes(details),
             identity=xxhash.xxh3_64_hexdigest(identity.encode()),
             fingerprint=details.digest,
             process_key=details.weights,
             process_options=repr((launch.variant, sorted(launch.options.items()))),
         )
+
+    def _prompt_cache_bytes(self, details: ModelDetails) -> int:
+        """Where the limit is hidden, a stated footprint is the user's only way to give it."""
+        if (limit_bytes := self._inventory.prompt_cache_bytes(details)) is not None:
+            return limit_bytes
+        return 0 if self.settings.footprint else USUAL_CACHE_BYTES
 
     def _claim(self, details: ModelDetails) -> Launch:
         launch = self._inventory.ours[details.weights] = replace(self._launch, context=0)

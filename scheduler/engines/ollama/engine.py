@@ -1,6 +1,7 @@
 """The Ollama behind hotseat as a whole: which of its models are ours, and which are foreign."""
 
 import asyncio
+import logging
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
@@ -22,6 +23,8 @@ from scheduler.memory.sample import Footprint
 from scheduler.memory.sensor import Sensor
 from scheduler.retrying import retry
 
+log = logging.getLogger(__name__)
+
 POLL_S = 1
 
 
@@ -38,6 +41,7 @@ class Ollama(Engine):
         self._inventory.ours = self._ownership.read()
         self._drivers: dict[str, OllamaDriver] = {}  # by the model's name in Ollama
         self._watching: asyncio.Task[None] | None = None
+        self._checked_tags: dict[str, Json] | None = None
 
     def driver(self, name: str, settings: OllamaModelSettings, listed: bool = True) -> Driver:
         if (tag := ollama_name(settings.name or name)) not in self._drivers:
@@ -118,14 +122,23 @@ class Ollama(Engine):
         await self._client.close()
 
     async def _watch(self) -> None:
-        checked = None
+        logged: set[type] = set()
         while True:
-            with suppress(HotseatError):
-                await self._inventory.refresh()
-                if (tags := self._inventory.tags) and tags is not checked:
-                    await self._aliases.delete_outdated(checked := tags)
-            await self._ownership.save(self._inventory.ours)
+            try:
+                await self._poll()
+            except Exception as error:
+                if type(error) not in logged:
+                    log.exception("a poll of Ollama failed")
+                logged.add(type(error))
             await asyncio.sleep(POLL_S)
+
+    async def _poll(self) -> None:
+        with suppress(HotseatError):
+            await self._inventory.refresh()
+            if (tags := self._inventory.tags) and tags is not self._checked_tags:
+                await self._aliases.delete_outdated(tags)
+                self._checked_tags = tags
+        await self._ownership.save(self._inventory.ours)
 
     @asynccontextmanager
     async def _changing(self, model: str | None) -> AsyncIterator[None]:

@@ -3,18 +3,27 @@
 import asyncio
 import logging
 import math
+import os
 import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
-
-import psutil
 
 from scheduler.aliases import Json
 from scheduler.engines.ollama.client import OllamaClient
 from scheduler.engines.ollama.details import ModelDetails
 from scheduler.engines.ollama.launches import Launch
+from scheduler.engines.ollama.processes import OllamaProcess, find_runner, find_server
+from scheduler.engines.ollama.sizing import (
+    USUAL_CACHE_BYTES,
+    RunnerKind,
+    cache_limit_bytes,
+    guessed_footprint,
+    kind_of,
+    runner_footprint,
+)
 from scheduler.engines.settings import ollama_name
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
@@ -24,6 +33,7 @@ log = logging.getLogger(__name__)
 
 TAGS_EVERY_S = 10
 SHOW_WITHIN_S = 60
+LOOK_AGAIN_S = 15  # for a process that was not found
 # The first with log-probabilities. It also refuses an overlong prompt when asked to.
 OLDEST_VERSION = (0, 12, 11)
 FIRST_WITH_LLAMA_SERVER = (0, 30)
@@ -35,7 +45,9 @@ class Runner:
 
     listing: Json  # its entry in /api/ps, under the name that it was loaded by
     details: ModelDetails | None  # None if that name has been deleted
-    process: psutil.Process | None  # None where we cannot see it, as in a container
+    file_bytes: int
+    process: OllamaProcess | None  # None where we cannot see it, as in a container
+    sought_at_s: float
 
     @property
     def name(self) -> str:
@@ -66,7 +78,8 @@ class Inventory:
         self.error: HotseatError | None = None
         self._sensor = sensor
         self._details: dict[str, ModelDetails] = {}
-        self._tags_at_s = -math.inf
+        self._server: OllamaProcess | None = None
+        self._tags_at_s = self._server_sought_at_s = -math.inf
         # Polls overlap, and an old reply must not overwrite a newer one.
         self._polls, self._newest_poll, self._newest_tags = count(1), 0, 0
 
@@ -123,17 +136,45 @@ class Inventory:
         return Launch.guessed(runner.details, runner.context) if runner.details else None
 
     def footprint(self, runner: Runner) -> Footprint:
-        listed_bytes = int(runner.listing["size"])
-        found = runner.process and self._sensor.footprint(runner.process.pid, 0)
-        if not found:
-            return Footprint(0, listed_bytes, "Ollama's /api/ps")
-        # macOS does not show mapped weights, and whether a runner maps them is Ollama's choice.
-        unseen_bytes = max(0, listed_bytes - found.anonymous_bytes)
-        return found if found.mapped_bytes else replace(found, mapped_bytes=unseen_bytes)
+        details, listed_bytes = runner.details, runner.listing["size"]
+        weights_bytes = details.weights_bytes(runner.file_bytes) if details else runner.file_bytes
+        if process := runner.process:
+            measure = partial(self._sensor.footprint, process.handle.pid)
+            if found := runner_footprint(measure, process.arguments, weights_bytes, listed_bytes):
+                return found
+        estimate_bytes = details.estimate_bytes(runner.file_bytes, runner.context) if details else 0
+        return guessed_footprint(weights_bytes, estimate_bytes, listed_bytes)
+
+    def kind_of(self, details: ModelDetails) -> RunnerKind:
+        """Of the runner that the model has, or would get."""
+        if process := self._process_of(details):
+            return kind_of(process.arguments)
+        if details.is_mlx:
+            return RunnerKind.MLX
+        return RunnerKind.LLAMA_SERVER if self.runs_llama_server else RunnerKind.GO
+
+    def prompt_cache_bytes(self, details: ModelDetails) -> int | None:
+        """The limit of the model's prompt cache. None if that is set where we cannot see."""
+        if details.embeds or (kind := self.kind_of(details)) is RunnerKind.GO:
+            return 0
+        if kind is RunnerKind.MLX:
+            return USUAL_CACHE_BYTES
+        process = self._process_of(details) or self._server
+        if process is None or process.cache_setting is None:
+            return None
+        machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return cache_limit_bytes(process.cache_setting, machine_bytes)
+
+    def _process_of(self, details: ModelDetails) -> OllamaProcess | None:
+        runner = self.runners.get(details.weights)
+        return runner.process if runner else None
 
     async def _refresh_tags(self, poll: int) -> None:
         version = _accepted(str((await self.client.ask("/api/version")).get("version")))
         listed = await self._models("/api/tags")
+        if _must_look_again(self._server, self._server_sought_at_s):
+            self._server = await asyncio.to_thread(find_server, self.client.port)
+            self._server_sought_at_s = time.monotonic()
         if poll > self._newest_tags:
             self._newest_tags, self._tags_at_s = poll, time.monotonic()
             self.version, self.tags = version, {ollama_name(tag["name"]): tag for tag in listed}
@@ -156,26 +197,23 @@ class Inventory:
     async def _runner(self, listing: Json) -> Runner:
         for known in self.runners.values():
             is_same = all(known.listing[key] == listing[key] for key in ("name", "digest"))
-            if is_same and (known.process is None or known.process.is_running()):
+            if is_same and not _must_look_again(known.process, known.sought_at_s):
                 return replace(known, listing=listing)
         name, digest, tags = ollama_name(listing["name"]), listing["digest"], self.tags or {}
         if name not in tags:  # it has been deleted since it was loaded, but a copy may be left
             name = next((copy for copy, tag in tags.items() if tag["digest"] == digest), name)
+        details = process = None
         with suppress(HotseatError):
             details = await self.details(name, digest)
-            process = await asyncio.to_thread(_serving, details.path or listing["name"])
-            return Runner(listing, details, process)
-        return Runner(listing, None, None)
+            process = await asyncio.to_thread(find_runner, details.path or listing["name"])
+        file_bytes = tags.get(name, listing)["size"]
+        return Runner(listing, details, file_bytes, process, time.monotonic())
 
 
-def _serving(model: str) -> psutil.Process | None:
-    """The newest, as an Ollama that was killed leaves its runner behind."""
-    runners = (
-        process
-        for process in psutil.process_iter(["cmdline", "create_time"])
-        if {model, "--port"} <= set(process.info["cmdline"] or ())
-    )
-    return max(runners, key=lambda process: process.info["create_time"], default=None)
+def _must_look_again(process: OllamaProcess | None, sought_at_s: float) -> bool:
+    if process:
+        return not process.is_running()
+    return time.monotonic() - sought_at_s > LOOK_AGAIN_S
 
 
 def _numbers(version: str) -> tuple[int, ...]:

@@ -28,6 +28,12 @@ class Listing(TypedDict, total=False):
     context_length: Count
 
 
+class Tensor(TypedDict):
+    name: str
+    type: str
+    shape: Annotated[list[Count], Field(max_length=8)] | None
+
+
 class Rendering(TypedDict, total=False):
     rendered_template: str
 
@@ -50,6 +56,7 @@ class Reply(TypedDict, total=False):
     parameters: str
     model_info: Json | None
     details: Json | None
+    tensors: list[Tensor] | None
     _debug_info: Rendering
 
 

@@ -1,7 +1,7 @@
 """hotseat's own work as Ollama's requests, and its replies as outcomes."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Container, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -17,7 +17,7 @@ TOP_LOGPROBS = 20  # Ollama's cap
 NANOSECOND = 1e-9
 
 
-def request(work: Read | Generate | Embed, control: Collection[str]) -> tuple[str, Json]:
+def request(work: Read | Generate | Embed, control: Container[str]) -> tuple[str, Json]:
     """The path and the body, without the model and its runner options."""
     if isinstance(work, Embed):
         return "/api/embed", {"input": list(work.prompt.texts()), "truncate": work.truncate}
@@ -76,7 +76,7 @@ def usage_of(last: Mapping[str, Any], reused_share: float) -> Usage:
     )
 
 
-def _prompted(prompt: Prompt, control: Collection[str], fields: Json) -> tuple[str, Json]:
+def _prompted(prompt: Prompt, control: Container[str], fields: Json) -> tuple[str, Json]:
     messages = [
         {
             "role": message.role,
