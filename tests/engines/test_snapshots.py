@@ -3,11 +3,14 @@
 import os
 import shutil
 import stat
+import sys
 import time
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 
+from scheduler.engines.prefixes import snapshots
 from scheduler.engines.prefixes.choice import UNUSED_PER_DAY
 from scheduler.engines.work import Message, Prompt, Segment
 from tests.support import tiny
@@ -182,3 +185,14 @@ def test_writing_stops_for_the_day_at_its_cap_and_what_is_there_is_still_used(tm
         engine.run(chat("Hello.", prose(60, 3)))
         assert len(engine.files()) == 1
         assert engine.run(chat("Again.", prose(60, 0))).usage.reused_tokens > 60
+
+
+def test_a_tmutil_that_hangs_does_not_stop_the_start_and_is_tried_again(tmp_path, monkeypatch):
+    folder = snapshots.SnapshotFolder(tmp_path, 1, 1, 1)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    monkeypatch.setattr(snapshots, "EXCLUDE_FROM_BACKUPS", ("sh", "-c", "exec sleep 600"))
+    with mock.patch.object(snapshots, "TMUTIL_S", 0.1):
+        folder.create()
+    monkeypatch.setattr(snapshots, "EXCLUDE_FROM_BACKUPS", ("sh", "-c", 'touch "$0/excluded"'))
+    folder.create()
+    assert {path.name for path in tmp_path.iterdir()} == {"excluded", "CACHEDIR.TAG"}

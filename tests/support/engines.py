@@ -46,11 +46,16 @@ class Bench:
         self.wait = runner.run
         self.engine = engines.drivers[0]
         self.snapshots = state_dir / "snapshots"
+        self.losses = []
+
+    @property
+    def on_gpu(self):
+        return self.engine.status()["device"] == "gpu"
 
     def reload(self):
         self.wait(self.engine.unload())
         self.wait(self.engine.prepare())
-        self.wait(self.engine.load(lambda error: None))
+        self.wait(self.engine.load(self.losses.append))
 
     def run(self, work, job=None, more_follow=False):
         return self.wait(self.collect(work, job, more_follow))

@@ -54,10 +54,12 @@ class Builder:
         self.ones(f"blk.{layer}.attn_k_norm.weight", HEAD, 0.5)
 
 
-def sliding_window(path, seed=1, tokenizer=None, **splitting):
+def sliding_window(path, seed=1, tokenizer=None, embeds=False, **splitting):
     """Gemma 4."""
     model = Builder(path, "gemma4", seed, tokenizer, **splitting)
     writer = model.writer
+    if embeds:
+        writer.add_pooling_type(gguf.PoolingType.MEAN)
     writer.add_sliding_window(WINDOW)
     writer.add_array("gemma4.attention.sliding_window_pattern", [True, False, True, True])
     writer.add_uint32("gemma4.embedding_length_per_layer_input", 0)

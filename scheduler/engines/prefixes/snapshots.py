@@ -24,6 +24,8 @@ ABANDONED_WRITE_S = 600
 DAY_S = 24 * 3600
 # The standard mark that tar, restic and borg look for: bford.info/cachedir
 CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55\n# hotseat's prefix snapshots\n"
+EXCLUDE_FROM_BACKUPS = ("/usr/bin/tmutil", "addexclusion")
+TMUTIL_S = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +63,13 @@ class SnapshotFolder:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         tag = self.path / "CACHEDIR.TAG"
         if not tag.exists():
-            tag.write_text(CACHE_TAG)
-            if sys.platform == "darwin":  # Time Machine does not read the tag
-                subprocess.run(["/usr/bin/tmutil", "addexclusion", self.path], check=False)
+            # If tmutil hangs, the tag stays unwritten, so that the next start tries again.
+            with suppress(subprocess.TimeoutExpired):
+                if sys.platform == "darwin":  # Time Machine does not read the tag
+                    subprocess.run(
+                        [*EXCLUDE_FROM_BACKUPS, self.path], timeout=TMUTIL_S, check=False
+                    )
+                tag.write_text(CACHE_TAG)
         self.prune()
 
     def longest(

@@ -10,10 +10,11 @@ from scheduler.engines.llamacpp.worker.calls import LanguageModel
 from scheduler.engines.llamacpp.worker.checks import check_once
 from scheduler.engines.llamacpp.worker.embedder import Embedder
 from scheduler.engines.llamacpp.worker.header import inspect
+from scheduler.engines.llamacpp.worker.library import device
 from scheduler.engines.llamacpp.worker.llama import Llama
 from scheduler.engines.llamacpp.worker.sequence import Sequence
 from scheduler.engines.llamacpp.worker.serving import serve
-from scheduler.engines.llamacpp.worker.weights import DEVICE, Weights
+from scheduler.engines.llamacpp.worker.weights import Weights
 
 
 def open_model(
@@ -24,7 +25,7 @@ def open_model(
         return Embedder(weights, command.context, command.threads), Opened(True, check_s=0)
     llama = Llama(weights, command.context, command.threads)
     # A GPU can come or go between the reading of a header and a load.
-    prefixes = replace(command.prefixes, identity=command.prefixes.identity + DEVICE)
+    prefixes = replace(command.prefixes, identity=command.prefixes.identity + device())
     checking_s = time.monotonic()
     reuse = check_once(llama, prefixes.folder.path / f"{prefixes.identity}.check")
     opened = Opened(reuse.restores_match, check_s=time.monotonic() - checking_s)

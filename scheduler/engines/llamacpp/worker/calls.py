@@ -15,6 +15,7 @@ import numpy as np
 from scheduler.core.tasks import Usage
 from scheduler.engines.child.loop import Computation
 from scheduler.engines.llamacpp.text import TextStream
+from scheduler.engines.llamacpp.worker.failures import NotFinite
 from scheduler.engines.llamacpp.worker.llama import Llama, log_softmax
 from scheduler.engines.llamacpp.worker.prompts import Prompter
 from scheduler.engines.llamacpp.worker.sampler import Sampler
@@ -40,7 +41,8 @@ class LanguageModel:
 
     def begin(self, call: Call) -> Computation:
         is_tapped = isinstance(call.work, Read) and call.work.needs_hidden_states
-        return Computation(call, self._steps(call), self._tap()[1] if is_tapped else self._sequence)
+        sequence = self._tap()[1] if is_tapped else self._sequence
+        return Computation(call, self._steps(call, sequence), sequence)
 
     def tidy(self) -> None:
         self._sequence.holds.drop_old()
@@ -53,7 +55,7 @@ class LanguageModel:
             self._tapped = llama, self._sequence.twin(llama)
         return self._tapped
 
-    def _steps(self, call: Call) -> Iterator[object]:
+    def _steps(self, call: Call, sequence: Sequence) -> Iterator[object]:
         work = call.work
         assert isinstance(work, Read | Generate)
         may_drop = isinstance(work, Generate) and work.may_drop_turns
@@ -63,10 +65,14 @@ class LanguageModel:
         seen = Seen(call.job, array("i", prompt.tokens))
         self._sequence.prefixes.recent.add(seen)
         yield seen
-        if isinstance(work, Read):
-            yield from self._read(work, prompt, call)
-        else:
-            yield from self._generate(work, prompt, call)
+        try:
+            if isinstance(work, Read):
+                yield from self._read(work, prompt, call)
+            else:
+                yield from self._generate(work, prompt, call)
+        except NotFinite:  # it shows only at the end, and may have begun in any prefix
+            sequence.drop_snapshots()
+            raise
 
     @staticmethod
     def _prefill(

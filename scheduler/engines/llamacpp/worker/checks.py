@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from scheduler.engines.llamacpp.worker.failures import NotFinite
+from scheduler.engines.llamacpp.worker.library import on_gpu
 from scheduler.engines.llamacpp.worker.llama import Llama, Logits, log_softmax
-from scheduler.engines.llamacpp.worker.weights import ON_GPU
+from scheduler.errors import Fault, HotseatError
 
 VERSION = 2
 LARGEST_RESTORE_SHIFT = 0.02  # a guess: above a GPU's noise, far below a wrong cache
@@ -27,7 +29,10 @@ def check_once(llama: Llama, record: Path) -> ReuseCheck:
         stored = json.loads(record.read_bytes())
         if stored["version"] == VERSION:
             return ReuseCheck(**stored["verdict"])
-    reuse = check(llama)
+    try:
+        reuse = check(llama)
+    except NotFinite as error:  # on plain text in a new worker, so another load would not help
+        raise HotseatError(Fault.BAD_MODEL_FILE, f"{llama.weights.path}: {error}") from None
     with suppress(OSError):
         record.write_text(json.dumps({"version": VERSION, "verdict": asdict(reuse)}))
     return reuse
@@ -59,5 +64,5 @@ def check(llama: Llama) -> ReuseCheck:
     llama.clear()
     return ReuseCheck(
         restores_match=bool(np.abs(np.exp(cold) - np.exp(restored)).max() <= LARGEST_RESTORE_SHIFT),
-        splits_freely=llama.can_rewind and not ON_GPU and np.array_equal(restored, split),
+        splits_freely=llama.can_rewind and not on_gpu() and np.array_equal(restored, split),
     )

@@ -8,8 +8,9 @@ import numpy as np
 
 from scheduler.core.tasks import Usage
 from scheduler.engines.child.loop import Computation
+from scheduler.engines.llamacpp.worker import failures
 from scheduler.engines.llamacpp.worker.prompts import too_long
-from scheduler.engines.llamacpp.worker.weights import Weights, log
+from scheduler.engines.llamacpp.worker.weights import Weights
 from scheduler.engines.work import Call, Done, Embed, Step, Vectors
 
 
@@ -54,7 +55,7 @@ class Embedder:
         if memory := api.llama_get_memory(self._context):
             api.llama_memory_clear(memory, False)
         packed = (api.llama_token * len(tokens))(*tokens)
-        if code := api.llama_decode(self._context, api.llama_batch_get_one(packed, len(tokens))):
-            raise RuntimeError(f"llama_decode returned {code}")
-        log.clear()
-        return np.ctypeslib.as_array(api.llama_get_embeddings_seq(self._context, 0), (width,))
+        failures.decode(self._context, api.llama_batch_get_one(packed, len(tokens)))
+        vector = np.ctypeslib.as_array(api.llama_get_embeddings_seq(self._context, 0), (width,))
+        failures.check_finite(vector)
+        return vector

@@ -9,9 +9,9 @@ import xxhash
 
 from scheduler.engines.child.messages import Downloading
 from scheduler.engines.llamacpp.messages import Inspect, Inspected
-from scheduler.engines.llamacpp.worker import weights
+from scheduler.engines.llamacpp.worker import library, weights
 from scheduler.engines.llamacpp.worker.embedder import Embedder
-from scheduler.engines.llamacpp.worker.llama import STEP_TOKENS, Llama
+from scheduler.engines.llamacpp.worker.llama import Llama, step_tokens
 from scheduler.errors import Fault, HotseatError
 from scheduler.units import MIB
 
@@ -38,15 +38,15 @@ def inspect(command: Inspect, on_progress: Callable[[Downloading], None]) -> Ins
     model = weights.Weights(path, dry_run=True)
     (Embedder if model.embeds else Llama)(model, command.context)
     runtime_bytes += _resident_bytes() - before_bytes
-    log = b"".join(text for _, text in weights.log)
+    log = b"".join(text for _, text in library.log)
     return Inspected(
         path,
         weights_bytes=model.size_bytes,
         cache_bytes=_total_bytes(CACHE_SIZE, log),
         other_bytes=runtime_bytes + _total_bytes(BUFFER_SIZE, log),
-        build=f"{weights.build()} {weights.DEVICE} {STEP_TOKENS}",
+        build=f"{library.build()} {library.device()} {step_tokens()}",
         fingerprint=_fingerprint(path),
-        device=weights.DEVICE,
+        device=library.device(),
         embeds=model.embeds,
     )
 

@@ -12,17 +12,21 @@ import llama_cpp as api
 import numpy as np
 from numpy.typing import NDArray
 
-from scheduler.engines.llamacpp.worker.weights import ON_GPU, Weights, log
+from scheduler.engines.llamacpp.worker import failures
+from scheduler.engines.llamacpp.worker.library import on_gpu
+from scheduler.engines.llamacpp.worker.weights import Weights
 from scheduler.errors import Fault, HotseatError
 
 Logits = NDArray[np.float32]
 
-# A step is the longest that a pause or a cancel waits. A GPU needs more tokens to be kept busy.
-STEP_TOKENS = 128 if ON_GPU else 32
 # Each step reads all of the weights, so long ones are a tenth faster. They can be abandoned.
 LONG_STEP_TOKENS = 128
-ABORTED = 2
 SEQUENCE = 0
+
+
+def step_tokens() -> int:
+    """A step is the longest that a pause or a cancel waits. A GPU needs more to be kept busy."""
+    return 128 if on_gpu() else 32
 
 
 class Llama:
@@ -31,7 +35,7 @@ class Llama:
     def __init__(self, weights: Weights, context: int, threads: int | None = None) -> None:
         model = weights.pointer
         self.weights, self.threads = weights, threads
-        self.step_tokens = STEP_TOKENS
+        self.step_tokens = step_tokens()
         self.depth = math.inf  # the layer after which a tapped pass stops
         self.context_tokens = weights.usable_context(context)
         self.vocabulary = weights.vocabulary
@@ -42,7 +46,7 @@ class Llama:
             or api.llama_model_is_recurrent(model)
             or api.llama_model_is_hybrid(model)
         )
-        self.can_abandon = self.can_rewind and not ON_GPU
+        self.can_abandon = self.can_rewind and not on_gpu()
         self._batch_tokens = LONG_STEP_TOKENS if self.can_abandon else self.step_tokens
         self._open_context()
         if not self._memory or api.llama_model_has_encoder(model):
@@ -59,7 +63,7 @@ class Llama:
         params.n_outputs_max = 1
         params.pooling_type = api.LLAMA_POOLING_TYPE_NONE
         params.swa_full = False
-        if not ON_GPU:  # on a CPU it makes a result depend on where its prefill was split
+        if not on_gpu():  # on a CPU it makes a result depend on where its prefill was split
             params.flash_attn_type = api.LLAMA_FLASH_ATTN_TYPE_DISABLED
         return params
 
@@ -74,14 +78,9 @@ class Llama:
         for index, token in enumerate(tokens):
             batch.token[index], batch.pos[index], batch.logits[index] = token, position + index, 0
         batch.logits[len(tokens) - 1] = want_logits
-        code = api.llama_decode(self._context, batch)
-        api.llama_synchronize(self._context)
-        log.clear()
-        if code == ABORTED:
+        if not (is_done := failures.decode(self._context, batch)):
             self.rewind(position)
-        elif code:
-            raise RuntimeError(f"llama_decode returned {code}")
-        return not code
+        return is_done
 
     @contextmanager
     def abandoning_if(self, condition: Callable[[], bool]) -> Iterator[None]:
@@ -98,7 +97,9 @@ class Llama:
     def logits(self) -> Logits:
         """A view of the last decode's, valid until the next."""
         pointer = api.llama_get_logits_ith(self._context, -1)
-        return np.ctypeslib.as_array(pointer, (self.vocabulary.size,))
+        logits = np.ctypeslib.as_array(pointer, (self.vocabulary.size,))
+        failures.check_finite(logits.max())  # a model may rule a token out with minus infinity
+        return logits
 
     def sample(self, sampler: api.llama_sampler_p) -> int:
         return api.llama_sampler_sample(sampler, self._context, -1)
@@ -115,7 +116,8 @@ class Llama:
 
     def copy_state(self) -> ctypes.Array[ctypes.c_uint8]:
         state = (ctypes.c_uint8 * self.state_bytes())()
-        api.llama_state_seq_get_data(self._context, state, len(state), SEQUENCE)
+        if not api.llama_state_seq_get_data(self._context, state, len(state), SEQUENCE):
+            raise RuntimeError("llama_state_seq_get_data failed")
         return state
 
     def set_state(self, state: ctypes.Array[ctypes.c_uint8]) -> None:

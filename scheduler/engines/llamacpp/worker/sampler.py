@@ -11,7 +11,7 @@ import numpy as np
 from scheduler.engines.llamacpp.worker.llama import Llama, Logits, log_softmax
 from scheduler.engines.llamacpp.worker.thoughts import Thoughts
 from scheduler.engines.work import Generate, Sampling, TokenOdds
-from scheduler.errors import Fault, HotseatError, invalid
+from scheduler.errors import invalid
 
 
 class Sampler:
@@ -33,8 +33,6 @@ class Sampler:
     def next(self, thoughts: Thoughts | None) -> tuple[int, TokenOdds | None]:
         """The odds are the model's own, before any sampling option or schema."""
         logits = self._llama.logits()
-        if np.isnan(logits.max()):
-            raise HotseatError(Fault.BAD_MODEL_FILE, "The model computed NaN. Is its file damaged?")
         scores = None if self._top_logprobs is None else log_softmax(logits)
         # A schema binds the answer, and not the thinking before it.
         schema = None if thoughts and thoughts.is_thinking else self._schema

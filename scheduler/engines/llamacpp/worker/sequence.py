@@ -111,6 +111,13 @@ class Sequence:
         if self._restores and 0 < len(self._tokens) == self._reusable_tokens:
             self.holds.hold(job, self.save())
 
+    def drop_snapshots(self) -> None:
+        """Deletes those of the live tokens' prefixes."""
+        lengths = list(range(len(self._tokens) + 1))
+        while snapshot := self._longest_snapshot(self._tokens, lengths):
+            snapshot.drop()
+            del lengths[snapshot.length :]
+
     def _settle(self, *, compact: bool) -> None:
         """A restore moves a sliding window's cells, and sums then round differently: by up to 0.2
         in a log-probability. So every run moves them, at each point where one might be restored.

@@ -1,5 +1,7 @@
 """A worker's life: it reads one model's header, or loads one model and serves calls to it."""
 
+import os
+import sys
 from collections.abc import Callable
 from functools import partial
 
@@ -26,4 +28,8 @@ def serve(
                 Loop(channel, model).run()
     except HotseatError as error:
         report(error)
+    except Exception as error:
+        # The daemon passes the last line on. A normal exit would abort on Metal's live buffers.
+        print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
     channel.receive(None)

@@ -14,6 +14,7 @@ import llama_cpp as api
 import numpy as np
 from llama_cpp._ggml import libggml
 
+from scheduler.engines.llamacpp.worker.failures import check_finite
 from scheduler.engines.llamacpp.worker.llama import Llama, Logits, log_softmax
 from scheduler.engines.llamacpp.worker.sequence import Sequence
 from scheduler.engines.llamacpp.worker.weights import Weights
@@ -60,6 +61,7 @@ class TappedLlama(Llama):
         wanted = {f"l_out-{layer - 1}".encode(): layer for layer in layers}
         self._wanted, self._hidden = wanted, {}
         for step in sequence.prefill(prompt, call, read.head.layer if read.head else math.inf):
+            check_finite(list(self._hidden.values()))
             yield step
             self._wanted = wanted  # another read may have come between the steps
 

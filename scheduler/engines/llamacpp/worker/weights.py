@@ -1,39 +1,17 @@
-"""A model's weights, and the library's log, on llama.cpp's C API."""
+"""A model's weights, on llama.cpp's C API."""
 
 from __future__ import annotations
 
 import ctypes
-import os
 from pathlib import Path
 
 import llama_cpp as api
-import psutil
 
+from scheduler.engines.llamacpp.worker import library
 from scheduler.engines.llamacpp.worker.vocabulary import Vocabulary
 from scheduler.errors import Fault, HotseatError
 
-GGML_LOG_LEVEL_ERROR = 4
 EMBEDDING_POOLS = ("1", "2", "3")  # the mean, the first token and the last; 4 marks a reranker
-
-log: list[tuple[int, bytes]] = []
-"""What the library has said since the load began."""
-
-
-@api.llama_log_callback  # type: ignore[untyped-decorator]
-def _note(level: int, text: bytes, _: object) -> None:
-    log.append((level, text))
-
-
-api.llama_log_set(_note, ctypes.c_void_p(0))
-api.llama_backend_init()
-
-ON_GPU = bool(api.llama_supports_gpu_offload())
-DEVICE = "gpu" if ON_GPU else "cpu"
-
-
-def build() -> str:
-    """The library and the processor features that it computes with."""
-    return f"{api.__version__} {api.llama_print_system_info().decode()}"
 
 
 class Weights:
@@ -41,7 +19,8 @@ class Weights:
 
     def __init__(self, path: Path, *, dry_run: bool = False) -> None:
         """A dry run reads the header and plans the buffers, but allocates nothing."""
-        log.clear()
+        library.start()
+        library.log.clear()
         params = api.llama_model_default_params()
         params.n_gpu_layers = -1
         if dry_run:
@@ -67,7 +46,7 @@ class Weights:
         self, params: api.llama_context_params, threads: int | None
     ) -> api.llama_context_p:
         params.n_seq_max = 1
-        params.n_threads = params.n_threads_batch = threads or _cores()
+        params.n_threads = params.n_threads_batch = threads or library.default_threads()
         context = api.llama_init_from_model(self.pointer, params)
         if not context:
             raise _failure(f"cannot give {self.path} a context of {params.n_ctx} tokens")
@@ -80,12 +59,5 @@ class Weights:
 
 
 def _failure(what: str) -> HotseatError:
-    errors = (text for level, text in log if level == GGML_LOG_LEVEL_ERROR)
-    first = next(errors, b"no reason given").decode(errors="replace").strip()
+    first = next(iter(library.logged_errors()), "no reason given")
     return HotseatError(Fault.BAD_MODEL_FILE, f"llama.cpp {what} ({first}).")
-
-
-def _cores() -> int:
-    physical = psutil.cpu_count(logical=False) or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else physical
-    return min(physical, allowed)
