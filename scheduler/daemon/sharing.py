@@ -45,7 +45,12 @@ class SharedReads:
         key = ended.share_key
         twins = self._waiting.pop(key, set())
         twins.discard(ended)
-        if isinstance(outcome, Reading):
+        work = ended.work
+        if (
+            isinstance(outcome, Reading)
+            and isinstance(work, Read)
+            and outcome.is_possible_for(work)
+        ):
             self._readings[key] = outcome, ended.usage.prompt_tokens
             self._keys_of_job[ended.job.id].append(key)
             for twin in twins:

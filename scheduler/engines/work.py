@@ -1,6 +1,7 @@
 """What an engine is asked to compute, and what it sends back."""
 
 import math
+from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from scheduler.errors import Fault, HotseatError
 USUAL_BYTES_PER_TOKEN = 4.0
 # No real text is this dense, so a longer prompt cannot fit, and need not be tokenised.
 MOST_BYTES_PER_TOKEN = 32
+MOST_LABEL_MASS = 1.01  # engines round, some in half precision
 Label = tuple[str, ...]  # its spellings
 Headers = tuple[tuple[bytes, bytes], ...]
 Cut = Literal["end_of_input", "oldest_turns", "part_of_prompt"]  # what did not fit the context
@@ -107,6 +109,18 @@ class Reading:
     # For each label that the engine could not see: the most that its log-probability can be.
     bounds: Mapping[int, float] = field(default_factory=dict)
     hidden: Hidden | None = None
+
+    def is_possible_for(self, read: Read) -> bool:
+        """False of what a failed computation leaves. Finite logits never give an infinity."""
+        scores, bounds = self.log_probabilities, self.bounds
+        states = self.hidden.states.values() if self.hidden else ()
+        numbers = (*scores, *bounds.values(), *(sum(array("f", state)) for state in states))
+        if not all(map(math.isfinite, numbers)):
+            return False
+        if read.head:  # whose scores are not log-probabilities
+            return len(scores) == len(read.head.offsets)
+        is_whole = len(scores) == len(read.labels)
+        return is_whole and max(scores) < math.log(MOST_LABEL_MASS) and self.mass < MOST_LABEL_MASS
 
     @property
     def mass(self) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from scheduler.engines.work import Head, Hidden
+from scheduler.errors import Fault, HotseatError
 from scheduler.judging.passing import DEFAULT_THRESHOLD, tested_probability
 from scheduler.judging.questions import ChoiceQuestion, Question
 
@@ -19,16 +20,15 @@ class ModelAnswer:
     question: Question
     probabilities: tuple[float, ...]  # in the order of the question's options
     label_mass: float
-    # For each option whose label was not seen: how many times greater its odds could be.
+    # For each option whose label was not seen: how much greater its log-odds could be.
     slack: Mapping[int, float] = field(default_factory=dict)
     hidden: Hidden | None = None
     head: Head | None = None
 
     def upper_bounds(self) -> dict[int, float]:
-        shares = ((option, self.probabilities[option]) for option in sorted(self.slack))
         return {
-            option: share * self.slack[option] / (1 - share + share * self.slack[option])
-            for option, share in shares
+            option: softmax([_log_odds(self.probabilities[option]) + more, 0])[0]
+            for option, more in sorted(self.slack.items())
         }
 
     @property
@@ -69,7 +69,8 @@ class ModelAnswer:
 def softmax(scores: Sequence[float], temperature: float = 1) -> list[float]:
     top = max(scores)
     weights = [math.exp((score - top) / temperature) for score in scores]
-    total = sum(weights)
+    if math.isnan(total := sum(weights)):
+        raise HotseatError(Fault.UNTRUSTED_READ, "The scores are too large to give probabilities.")
     return [weight / total for weight in weights]
 
 

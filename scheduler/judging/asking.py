@@ -3,7 +3,6 @@
 import math
 from collections.abc import Generator, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from scheduler.engines.work import Head, Read, Reading
 from scheduler.errors import Fault, HotseatError
@@ -25,32 +24,30 @@ def ask(
 ) -> QuestionReads:
     options = question.options()
     size = min(most_labels, len(format.labels))
-    groups = _split(len(options), size)
+    groups = format.groups(len(options), most_labels)
 
     def read(indexes: Sequence[int]) -> Read:
         return format.read(state, question, [options[index] for index in indexes])
 
     def shares(reading: Reading) -> list[float]:
-        if not reading.mass > 0:  # also true of NaN
-            raise HotseatError(Fault.UNTRUSTED_READ, "The model gave no label any probability.")
         return softmax(reading.log_probabilities, format.temperature)
 
     def slack(indexes: Sequence[int], reading: Reading) -> dict[int, float]:
         scores = reading.log_probabilities
         return {
-            indexes[label]: math.exp((bound - scores[label]) / format.temperature)
+            indexes[label]: (bound - scores[label]) / format.temperature
             for label, bound in reading.bounds.items()
         }
 
     # A head has a row for every option, so where they need several reads its prompt lists none.
     in_one = groups[0] if len(groups) == 1 else []
     if head:
-        [reading] = yield [replace(read(in_one), head=head)]
+        [reading] = yield from _readings_of([replace(read(in_one), head=head)])
         return ModelAnswer(question, tuple(softmax(reading.log_probabilities)), 1, head=head)
     reads = [read(group) for group in groups]
     if shows_hidden:
         reads[len(groups) - bool(in_one) :] = [replace(read(in_one), shows_hidden=True)]
-    readings = yield reads
+    readings = yield from _readings_of(reads)
     hidden, readings = readings[-1].hidden, readings[: len(groups)]
     in_group = [share for reading in readings for share in shares(reading)]
     if len(groups) == 1:
@@ -58,23 +55,24 @@ def ask(
         return ModelAnswer(question, tuple(in_group), only.mass, slack(in_one, only), hidden)
 
     finalists = _finalists(groups, in_group, size)
-    [final] = yield [read(finalists)]
+    [final] = yield from _readings_of([read(finalists)])
     weights = _weigh(groups, in_group, dict(zip(finalists, shares(final), strict=True)))
     scores = [math.log(weight) if weight else -math.inf for weight in weights]
     mass = min(reading.mass for reading in (*readings, final))
     unseen: dict[int, float] = {}
     for indexes, reading in zip((*groups, finalists), (*readings, final), strict=True):
-        for option, times in slack(indexes, reading).items():
-            unseen[option] = unseen.get(option, 1) * times ** (1 / format.knockout_temperature)
+        for option, more in slack(indexes, reading).items():
+            unseen[option] = unseen.get(option, 0) + more / format.knockout_temperature
     probabilities = tuple(softmax(scores, format.knockout_temperature))
     return ModelAnswer(question, probabilities, mass, unseen, hidden)
 
 
-def _split(count: int, size: int) -> list[range]:
-    """Near-equal groups, in order."""
-    groups = math.ceil(count / size)
-    edges = [math.ceil(count * index / groups) for index in range(groups + 1)]
-    return [range(start, end) for start, end in pairwise(edges)]
+def _readings_of(reads: list[Read]) -> Generator[list[Read], list[Reading], list[Reading]]:
+    readings = yield reads
+    if not all(map(Reading.is_possible_for, readings, reads)):
+        message = "The model's computation failed: it gave numbers that cannot be probabilities."
+        raise HotseatError(Fault.UNTRUSTED_READ, message)
+    return readings
 
 
 def _finalists(groups: list[range], in_group: list[float], size: int) -> list[int]:

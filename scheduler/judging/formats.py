@@ -1,7 +1,9 @@
 """A prompt format: how a question is put to a model, as data."""
 
 import hashlib
+import math
 from collections.abc import Sequence
+from itertools import pairwise
 from string import ascii_uppercase
 from typing import Annotated, Literal
 
@@ -50,11 +52,30 @@ class Format(Strict):
     labels: Labels = tuple(map(spellings, ascii_uppercase))
     temperature: Temperature = 1
     knockout_temperature: Temperature = 1
+    larger_groups_first: bool = False  # in a knockout. Otherwise they are spread among the others.
     instruction: str = ""
 
     def digest(self) -> str:
         """Changes with any edit, whether or not the version was raised."""
         return hashlib.sha256(self.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:16]
+
+    def groups(self, count: int, most_labels: int) -> list[range]:
+        """The options of each read: near-equal groups, in order."""
+        groups = math.ceil(count / min(most_labels, len(self.labels)))
+        least, more = divmod(count, groups)
+        edges = (
+            least * index
+            + (min(index, more) if self.larger_groups_first else math.ceil(more * index / groups))
+            for index in range(groups + 1)
+        )
+        return [range(start, end) for start, end in pairwise(edges)]
+
+    def asked_alike_before(self, digest: str, question: Question, most_labels: int) -> bool:
+        """Whether that is the digest of the version before this one, which had the same reads."""
+        count = len(question.options())
+        before = self.model_copy(update={"version": self.version - 1, "larger_groups_first": False})
+        has_same_groups = before.groups(count, most_labels) == self.groups(count, most_labels)
+        return self.larger_groups_first and has_same_groups and before.digest() == digest
 
     def why_cannot_take(self, question: Question, most_labels: int) -> str | None:
         options, size = question.options(), min(most_labels, len(self.labels))

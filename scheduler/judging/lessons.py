@@ -50,7 +50,7 @@ class ModelFit(Strict):
 
     def calibrated(self, answer: ModelAnswer) -> ModelAnswer:
         slack = {
-            option: times ** abs(self.calibration.slope) for option, times in answer.slack.items()
+            option: more * abs(self.calibration.slope) for option, more in answer.slack.items()
         }
         return replace(
             answer, probabilities=self.calibration.apply(answer.probabilities), slack=slack

@@ -28,7 +28,7 @@ def _qwen3_turn(system: str, user: str) -> str:
 # JevK5's interface, which must match to the byte: github.com/allebee/jevk5 (Apache-2.0), whose
 # prompt comes from SemIf (MIT).
 JEVK5 = Format(
-    version=1,
+    version=2,
     raw=True,
     prompt=_qwen3_turn(
         "Apply the supplied criterion to the supplied evidence. Choose exactly one listed option. "
@@ -45,6 +45,7 @@ JEVK5 = Format(
     labels=tuple((letter,) for letter in ascii_uppercase[:16]),
     temperature=1.22,
     knockout_temperature=0.93,
+    larger_groups_first=True,
 )
 
 # From the model card of Qwen/Qwen3-Reranker-0.6B (Apache-2.0).

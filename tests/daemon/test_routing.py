@@ -4,8 +4,11 @@ import asyncio
 
 import pytest
 
+from scheduler.engines.work import Done, Reading
 from scheduler.errors import Fault, HotseatError
 from tests.support.daemons import noul
+from tests.support.fake_worker import Steering
+from tests.support.fuzz import LESSON
 from tests.support.virtual import failure, virtual
 
 
@@ -142,3 +145,30 @@ async def test_auto_takes_the_best_answer_that_can_arrive_in_time(folder):
     assert error.fault is Fault.DEADLINE
     for reply, model in ((from_judge, "judge"), (close_call, "gen")):
         assert how(reply) == (model, "deadline", True)
+
+
+async def test_a_failed_computation_is_an_error_that_a_retry_does_not_inherit(folder, monkeypatch):
+    async with virtual(folder) as daemon:
+        with monkeypatch.context() as broken:
+            broken.setattr(Steering, "ending", lambda _: Done(Reading((0.0, 0.0))))
+            assert (await failure(daemon.judge(noul()))).fault is Fault.UNTRUSTED_READ
+        assert how(await daemon.judge(noul())) == ("gen", "clear", False)
+
+
+@pytest.mark.parametrize(("options", "is_used"), [(2, True), (48, True), (77, False)])
+async def test_a_lesson_from_jevk5s_first_version_holds_if_its_reads_are_the_same(
+    folder, options, is_used
+):
+    question = {"type": "choice", "criteria": dict.fromkeys(map(str, range(options)))}
+    calibration = {"slope": 1, "offsets": [0] * options}
+    fit = {
+        "model": "gen",
+        "fingerprint": "",
+        "prompt_digest": "3571705031131463",
+        "calibration": calibration,
+    }
+    lesson = LESSON | {"question": question, "generator": fit, "judge": None, "at_least": None}
+    async with virtual(folder, {"gen": {"prompt": "jevk5"}}) as daemon:
+        await daemon.request("POST", "/hotseat/lessons", lesson)
+        reply = await daemon.judge(noul(lesson=lesson["name"]) | {"questions": {"q": question}})
+    assert reply["answers"]["q"]["hotseat"]["lesson"]["used"] is is_used

@@ -1,20 +1,22 @@
 import math
+from array import array
 
 import pytest
 
-from scheduler.engines.work import Reading
+from scheduler.engines.work import Head, Hidden, Reading
 from scheduler.errors import Fault
 from scheduler.judging import passing
 from scheduler.judging.answers import ModelAnswer
 from scheduler.judging.asking import ask
+from scheduler.judging.lessons import Calibration
 from scheduler.judging.questions import ChoiceQuestion, ScoreQuestion, YesNoQuestion
 from scheduler.judging.ready_formats import FORMATS
 from scheduler.judging.templates import JudgedState
 from tests.support.daemons import failure
 
 
-def answer_with(question, respond, format="chat", most_labels=255):
-    asking, asked = ask(JudgedState("text"), question, FORMATS[format], most_labels), []
+def answer_with(question, respond, format="chat", most_labels=255, head=None):
+    asking, asked = ask(JudgedState("text"), question, FORMATS[format], most_labels, head), []
     reads = next(asking)
     try:
         while True:
@@ -38,10 +40,48 @@ def test_probabilities_are_renormalised_over_the_labels_and_the_mass_is_kept():
     assert answer.label_mass == pytest.approx(0.4)
 
 
-@pytest.mark.parametrize("nothing", [reading(0, 0), Reading((math.nan, -1))])
-def test_no_label_at_all_is_an_error(nothing):
-    error = failure(answer_with, YesNoQuestion(instructions="?"), lambda _: nothing)
-    assert error.fault is Fault.UNTRUSTED_READ
+@pytest.mark.parametrize(
+    "failed",
+    [
+        *(Reading((score, -1)) for score in (math.nan, math.inf, -math.inf, 0.5, 1000)),
+        reading(0, 0),
+        Reading((0, 0)),
+        reading(0.5),
+        reading(0.2, 0.2, 0.2),
+        Reading((-1, math.nan), {1: -5}),
+        Reading((-1, -6), {1: math.nan}),
+        Reading((-1, -2), hidden=Hidden(1, {1: array("f", [1, math.nan]).tobytes()})),
+    ],
+)
+def test_a_failed_computation_is_an_error_in_a_group_and_in_a_final(failed):
+    error = failure(answer_with, YesNoQuestion(instructions="?"), lambda _: failed)
+    replies = iter([reading(0.8, 0.2), reading(0.4, 0.6), failed])
+    in_final = failure(answer_with, choice(4), lambda _: next(replies), "chat", 2)
+    assert error.fault is in_final.fault is Fault.UNTRUSTED_READ
+
+
+@pytest.mark.parametrize("score", [math.nan, math.inf, -math.inf])
+def test_a_heads_scores_may_be_any_finite_numbers(score):
+    def answer(*scores):
+        return answer_with(choice(2), lambda _: Reading(scores), head=Head(1, 2, b"", (0, 0)))[0]
+
+    assert answer(1000, 1000).probabilities == (0.5, 0.5)
+    assert failure(answer, score, 1).fault is Fault.UNTRUSTED_READ
+
+
+def test_a_calibration_that_overflows_is_an_error():
+    steep = Calibration(slope=-1e308, offsets=(0, 0))
+    assert failure(steep.apply, (0.001, 0.999)).fault is Fault.UNTRUSTED_READ
+
+
+@pytest.mark.parametrize(
+    ("format", "sizes"), [("jevk5", [16, 16, 15, 15, 15]), ("chat", [16, 15, 16, 15, 15])]
+)
+def test_jevk5s_groups_are_its_makers_and_other_formats_keep_theirs(format, sizes):
+    _, [groups, _] = answer_with(
+        choice(77), lambda read: reading(*[0.01] * len(read.labels)), format, most_labels=16
+    )
+    assert [len(read.labels) for read in groups] == sizes
 
 
 def test_confidence_and_score_by_known_values():
@@ -70,7 +110,7 @@ def test_many_options_go_through_a_knockout_that_finds_the_favourite(count, form
     def respond(read):
         listed = [n for n in range(count) if f"option{n:03}" in "".join(read.prompt.texts())]
         assert len(listed) == len(read.labels) <= len(FORMATS[format].labels)
-        return reading(*(0.7 if n == 20 else 0.01 for n in listed))
+        return reading(*(0.7 if n == 20 else 0.005 for n in listed))
 
     answer, rounds = answer_with(choice(count), respond, format)
     assert answer.likeliest == 20

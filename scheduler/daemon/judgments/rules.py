@@ -37,10 +37,14 @@ class PromptedModel:
         """The lesson's part for these very weights and this very prompt."""
         if lesson is None or self.record.facts is None:
             return None
-        own = self.record.facts.fingerprint, self.prompt_digest
-        return next(
-            (fit for fit in lesson.fits() if (fit.fingerprint, fit.prompt_digest) == own), None
-        )
+        labels = self.record.driver.traits.most_labels
+        for fit in lesson.fits():
+            if fit.fingerprint == self.record.facts.fingerprint and (
+                fit.prompt_digest == self.prompt_digest
+                or self.format.asked_alike_before(fit.prompt_digest, lesson.question, labels)
+            ):
+                return fit
+        return None
 
 
 @dataclass(frozen=True, slots=True)
