@@ -4,6 +4,7 @@ It uses http.client because importing httpx would double the time that a prompt 
 """
 
 import socket
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from urllib.parse import urlencode
 
 from scheduler.aliases import Json
 from scheduler.errors import Fault, HotseatError, invalid
-from scheduler.places import find_socket
+from scheduler.places import find_socket, is_claimed
 
 __all__ = [
     "Answer",
@@ -33,6 +34,7 @@ __all__ = [
 
 Content = str | Json | list[Any]
 STATUS_TIMEOUT_S = 10
+CONNECT_EVERY_S = 0.05
 
 
 class Timing(TypedDict, total=False):
@@ -205,17 +207,7 @@ class Client:
         self, method: str, target: str, body: Json | None, timeout_s: float | None = None
     ) -> Iterator[HTTPResponse]:
         with closing(HTTPConnection("localhost")) as connection:
-            connection.sock = socket.socket(socket.AF_UNIX)
-            connection.sock.settimeout(timeout_s)
-            try:
-                connection.sock.connect(str(self.socket))
-            except OSError as error:
-                message = (
-                    f"No daemon answers on {self.socket} ({error.strerror or error}). "
-                    "Start one with `hotseat service start` or `hotseat serve`, given the same "
-                    "settings."
-                )
-                raise HotseatError(Fault.NO_DAEMON, message) from None
+            connection.sock = self._connect(timeout_s)
             try:
                 connection.request(method, target, None if body is None else dumps(body))
                 response = connection.getresponse()
@@ -225,6 +217,33 @@ class Client:
             except (OSError, HTTPException) as error:
                 message = f"The daemon on {self.socket} stopped answering ({error})."
                 raise HotseatError(Fault.NO_DAEMON, message) from None
+
+    def _connect(self, timeout_s: float | None) -> socket.socket:
+        """A full backlog refuses a connection, so this waits for as long as a daemon runs."""
+        began_s = time.monotonic()
+        while True:
+            connection = socket.socket(socket.AF_UNIX)
+            connection.settimeout(timeout_s)
+            try:
+                connection.connect(str(self.socket))
+                return connection
+            except OSError as error:
+                connection.close()
+                is_refused = isinstance(error, ConnectionRefusedError | BlockingIOError)
+                if not (is_refused and is_claimed(self.socket)):
+                    message = (
+                        f"No daemon answers on {self.socket} ({error.strerror or error}). Start "
+                        "one with `hotseat service start` or `hotseat serve`, given the same "
+                        "settings."
+                    )
+                    raise HotseatError(Fault.NO_DAEMON, message) from None
+            if timeout_s is not None and time.monotonic() - began_s > timeout_s:
+                message = (
+                    f"The daemon on {self.socket} is running, but took no connection in "
+                    f"{timeout_s:g} s."
+                )
+                raise HotseatError(Fault.NO_DAEMON, message)
+            time.sleep(CONNECT_EVERY_S)
 
 
 def _listed(items: Sequence[Any]) -> list[Any]:

@@ -1,5 +1,6 @@
 """Where hotseat's files are. Clients use this alone, as checking all settings is slow to import."""
 
+import fcntl
 import os
 import tomllib
 from pathlib import Path
@@ -8,6 +9,8 @@ import platformdirs
 
 from scheduler.aliases import Json
 from scheduler.errors import Fault, HotseatError
+
+LOCK_SUFFIX = ".lock"
 
 
 def default_state_dir() -> Path:
@@ -49,3 +52,18 @@ def find_socket(config: Path | None = None) -> Path:
     path, values = read_config(config)
     socket = os.environ.get("HOTSEAT_SOCKET") or values.get("socket")
     return beside(path, str(socket)) if socket else default_socket()
+
+
+def socket_lock(socket: Path) -> Path:
+    """A daemon holds this for as long as it runs."""
+    return Path(f"{socket}{LOCK_SUFFIX}")
+
+
+def is_claimed(socket: Path) -> bool:
+    """Connecting cannot tell: on macOS, a full backlog refuses just as a dead socket does."""
+    try:
+        with socket_lock(socket).open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
