@@ -33,6 +33,7 @@ service = App(name="service", help="Run the daemon under launchd or systemd.")
 def install(
     *,
     only_print: Annotated[Flag, Parameter(name="--print")] = False,
+    access_granted: Flag = False,
     config: Config = None,
     as_json: AsJson = False,
 ) -> None:
@@ -42,6 +43,8 @@ def install(
     ----------
     only_print
         Print the file, and change nothing.
+    access_granted
+        On macOS: this Python has Full Disk Access, so it may use folders such as Documents.
     """
     from scheduler.service.control import system_manager
     from scheduler.service.environment import SECRET
@@ -50,7 +53,7 @@ def install(
     if SECRET in os.environ:
         _say(f"{SECRET} is not recorded. For a gated model, run `hf auth login`.")
     if not only_print:
-        chosen.install()
+        chosen.install(access_granted)
         _report(chosen, as_json)
     elif as_json:
         print_json({"file": str(system_manager().file), "text": chosen.text()})

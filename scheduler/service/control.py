@@ -48,7 +48,7 @@ class Service:
         config = places.read_config(self._config)[0]
         return self._manager.render(define(environment.capture(config), log_file()))
 
-    def install(self) -> None:
+    def install(self, access_granted: bool) -> None:
         manager, text, config = self._manager, self.text(), places.read_config(self._config)[0]
         if not config.exists():
             raise cannot_start(
@@ -58,6 +58,8 @@ class Service:
         environment.adopt(manager.variables(text))
         manager.check()
         self._check_start()
+        if not access_granted and (denied := self._why_denied()):
+            raise cannot_start(denied)
         if before != text and manager.is_wanted():
             self._drain()
             manager.stop()
@@ -166,6 +168,13 @@ class Service:
                 f"A daemon that is not the service answers on {socket}. Stop it first."
             )
 
+    def _why_denied(self) -> str | None:
+        from scheduler.service.privacy import why_denied
+        from scheduler.settings import load_settings
+
+        is_guarded = self._manager.guards_folders
+        return why_denied(load_settings(), places.config_path(None)) if is_guarded else None
+
     def _drain(self) -> None:
         if not (socket := _socket_of(self._manager.pid())):
             return
@@ -196,7 +205,8 @@ class Service:
                 )
         except HotseatError as error:
             lines = "\n".join(last_lines(log_file(), SHOWN_LOG_LINES))
-            raise cannot_start(f"{error}\nThe end of {log_file()}:\n{lines or '(empty)'}") from None
+            told = f"{error}\nThe end of {log_file()}:\n{lines or '(empty)'}"
+            raise cannot_start(f"{told}\n{self._why_denied() or ''}".rstrip()) from None
 
 
 def last_lines(log: Path, count: int) -> list[str]:
@@ -216,6 +226,6 @@ def _socket_of(pid: int | None) -> Path | None:
     """
     with suppress(*PROCESS_ERRORS):
         held = [file.path for file in psutil.Process(pid).open_files()] if pid else []
-        locked = (Path(path.removesuffix(".lock")) for path in held)
+        locked = (Path(path.removesuffix(places.LOCK_SUFFIX)) for path in held)
         return next(filter(Path.is_socket, locked), None)
     return None

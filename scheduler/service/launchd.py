@@ -18,6 +18,7 @@ class Launchd:
     """Controls the agent through launchctl."""
 
     name = "launchd"
+    guards_folders = True
 
     def __init__(self) -> None:
         self.file = Path.home() / "Library/LaunchAgents" / f"{LABEL}.plist"
@@ -53,12 +54,13 @@ class Launchd:
         self.file.unlink()
 
     def start(self) -> None:
-        if self.is_wanted():
-            run("launchctl", "kickstart", self._target)
-            return
+        """macOS 26 can leave a bootstrapped agent pending. kickstart leaves a running one alone."""
         bootstrap = ("launchctl", "bootstrap", self._domain, str(self.file))
-        if not comes_true(lambda: attempt(*bootstrap).returncode == 0, BOOTSTRAP_WITHIN_S):
+        if not self.is_wanted() and not comes_true(
+            lambda: attempt(*bootstrap).returncode == 0, BOOTSTRAP_WITHIN_S
+        ):
             run(*bootstrap, hint="Check that Login Items, in System Settings, allows it.")
+        run("launchctl", "kickstart", self._target)
 
     def stop(self) -> None:
         """bootout may return, even with an error, while the daemon is still exiting."""

@@ -13,6 +13,7 @@ from scheduler.errors import cannot_start
 STAMP = "Written by hotseat service install, format 1."
 START_WITHIN_S = 120
 STOP_WITHIN_S = 30  # running work gets 5 s, and then history is written
+COMMAND_WITHIN_S = START_WITHIN_S + STOP_WITHIN_S  # `systemctl start` waits for the daemon
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Manager(Protocol):
 
     name: str
     file: Path
+    guards_folders: bool  # its services are denied some that a terminal is not
 
     def render(self, definition: Definition) -> str: ...
 
@@ -72,8 +74,15 @@ class Manager(Protocol):
 def attempt(*command: str | Path) -> subprocess.CompletedProcess[str]:
     try:
         return subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=COMMAND_WITHIN_S,
         )
+    except subprocess.TimeoutExpired:
+        raise cannot_start(f"{_shown(command)} did not end in {COMMAND_WITHIN_S} s.") from None
     except OSError as error:
         return subprocess.CompletedProcess(command, 127, "", f"{command[0]}: {error.strerror}")
 
@@ -82,5 +91,9 @@ def run(*command: str | Path, hint: str = "") -> str:
     done = attempt(*command)
     if done.returncode:
         said = (done.stderr or done.stdout).strip() or f"status {done.returncode}"
-        raise cannot_start(f"`{shlex.join(map(str, command))}` failed: {said}\n{hint}".strip())
+        raise cannot_start(f"{_shown(command)} failed: {said}\n{hint}".strip())
     return done.stdout.strip()
+
+
+def _shown(command: Sequence[str | Path]) -> str:
+    return f"`{shlex.join(map(str, command))}`"

@@ -58,6 +58,7 @@ class Systemd:
     """Controls the unit through systemctl."""
 
     name = "systemd"
+    guards_folders = False
 
     def __init__(self) -> None:
         self.file = platformdirs.user_config_path("systemd") / "user" / UNIT

@@ -14,6 +14,8 @@ from scheduler.client import Client
 from scheduler.daemon.process.sockets import LONGEST_PATH_BYTES
 from scheduler.errors import HotseatError
 from scheduler.reports.status import bypass_notes
+from scheduler.service.control import system_manager
+from scheduler.service.privacy import why_denied
 from scheduler.settings import Settings, load_settings
 from scheduler.setup import mac_readings
 from scheduler.setup.findings import Finding, Level
@@ -35,9 +37,16 @@ def examine(config: Path | None) -> list[Finding]:
     return [
         Finding(Level.OK, "settings", str(path)),
         *(_running(settings, status) if status else _not_running(settings)),
+        *_guarded_folders(settings, path, is_running=bool(status)),
         *asyncio.run(check_models(settings, status)),
         *(mac_readings.check() if sys.platform == "darwin" else ()),
     ]
+
+
+def _guarded_folders(settings: Settings, config: Path, is_running: bool) -> Iterator[Finding]:
+    """A daemon that runs may have been given access, or have been started in a terminal."""
+    if system_manager().guards_folders and (denied := why_denied(settings, config)):
+        yield Finding(Level.NOTE if is_running else Level.FAULT, "service", denied)
 
 
 def _running(settings: Settings, status: Json) -> Iterator[Finding]:
@@ -66,6 +75,10 @@ def _running(settings: Settings, status: Json) -> Iterator[Finding]:
 
 def _not_running(settings: Settings) -> Iterator[Finding]:
     path, start = settings.socket, "Run `hotseat service install`, or `hotseat serve`."
+    if places.is_claimed(path):
+        mend = "If that lasts, run `hotseat service restart --now`."
+        yield Finding(Level.FAULT, "socket", f"A daemon holds {path}, but does not answer. {mend}")
+        return
     yield Finding(Level.NOTE, "socket", f"No daemon answers on {path}. {start}")
     if len(bytes(path)) > LONGEST_PATH_BYTES:
         yield Finding(

@@ -11,17 +11,18 @@ from scheduler.units import MIB, size
 
 # Memory moves between the two readings.
 TOLERANCE_SHARE = 0.03
+COMMAND_WITHIN_S = 10
 
 
 def check() -> Iterator[Finding]:
     def run(*command: str) -> str:
-        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        return subprocess.check_output(command, text=True, timeout=COMMAND_WITHIN_S)
 
     try:
         vm_stat = run("/usr/bin/vm_stat")
         sysctl = run("/usr/sbin/sysctl", "hw.memsize", "vm.swapusage")
         yield from compare(*system_reader().read(), vm_stat, sysctl)
-    except (*SENSOR_ERRORS, subprocess.CalledProcessError) as error:
+    except (*SENSOR_ERRORS, subprocess.SubprocessError) as error:
         yield Finding(Level.FAULT, "memory", f"Cannot compare with vm_stat: {error!r}.")
 
 

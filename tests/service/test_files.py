@@ -8,7 +8,7 @@ import pytest
 
 from scheduler.errors import HotseatError
 from scheduler.launch import write_settings
-from scheduler.service import environment
+from scheduler.service import environment, manager, privacy
 from scheduler.service.control import define, last_lines
 from scheduler.service.launchd import Launchd
 from scheduler.service.systemd import Systemd
@@ -23,10 +23,10 @@ def test_the_files_in_the_repository_are_what_the_installer_writes():
         assert (Path(__file__).parents[2] / path).read_text() == text
 
 
-@pytest.mark.parametrize("manager", [Systemd(), Launchd()])
-def test_awkward_text_is_read_back_as_it_was(manager):
+@pytest.mark.parametrize("system", [Systemd(), Launchd()])
+def test_awkward_text_is_read_back_as_it_was(system):
     variables = {"HOTSEAT_CONFIG": AWKWARD, "HF_HOME": ""}
-    assert manager.variables(manager.render(define(variables, Path(AWKWARD)))) == variables
+    assert system.variables(system.render(define(variables, Path(AWKWARD)))) == variables
 
 
 def test_the_agent_is_not_throttled_and_comes_back_after_a_failure():
@@ -79,6 +79,28 @@ def test_with_no_service_manager_installing_says_so_and_writes_nothing(monkeypat
     done = command(config, "service", "install")
     assert done.returncode == 2 and "ctl: No such file" in done.stderr
     assert list(folder.iterdir()) == [config]
+
+
+def test_a_service_manager_that_hangs_is_given_up_on(monkeypatch):
+    monkeypatch.setattr(manager, "COMMAND_WITHIN_S", 0.1)
+    with pytest.raises(HotseatError, match="`sleep 30` did not end"):
+        manager.attempt("sleep", "30")
+
+
+def test_a_guarded_folder_is_found_in_any_case_and_through_links(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "Desktop").mkdir()
+    (tmp_path / "Desktop/out").symlink_to(tmp_path / "models")
+    (tmp_path / "disk").symlink_to("/Volumes/Stick/models")
+    expected = {
+        "documents/a": "Documents",
+        "Library/Mobile Documents/com~apple~CloudDocs/a": "iCloud Drive",
+        "Desktop/out/a": "Desktop",
+        "disk/a": "the volume Stick",
+        "models/a": None,
+        "Documents-old/Downloads/a": None,
+    }
+    assert {path: privacy.guarded_place(tmp_path / path) for path in expected} == expected
 
 
 def test_the_end_of_the_log_reaches_into_rotated_files(tmp_path):

@@ -105,6 +105,22 @@ def test_nothing_is_installed_without_settings_or_beside_another_daemon(mac):
     assert not mac.plist.exists()
 
 
+def test_what_macos_would_deny_to_the_service_is_named_before_it_is_installed(mac, folder):
+    (folder / "Downloads").mkdir()
+    (mac.folder / "models").symlink_to(folder / "Downloads")
+    models = {"gen": {"source": "models/a.gguf"}, "fine": {"source": "b.gguf"}}
+    write_settings(mac.folder, {"models": models, "state_dir": folder / "Documents/state"})
+    refused = mac.run("install", "--config", mac.config)
+    assert refused.returncode == 2 and not mac.plist.exists()
+    doctor = [*mac.line()[:-1], "doctor", "--json", "--config", mac.config]
+    found = json.loads(subprocess.run(doctor, env=mac.variables, capture_output=True).stdout)
+    [fault] = [one for one in found["findings"] if one["topic"] == "service"]
+    assert fault["level"] == "fault" and fault["text"] in refused.stderr
+    assert "a.gguf, is in Downloads" in fault["text"] and "Set `state_dir`" in fault["text"]
+    assert "b.gguf" not in fault["text"]
+    assert mac.json("install", "--config", mac.config, "--access-granted")["state"] == "running"
+
+
 def test_a_file_from_elsewhere_is_left_alone(mac):
     mac.plist.parent.mkdir(parents=True)
     mac.plist.write_text("precious")
