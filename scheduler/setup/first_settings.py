@@ -2,16 +2,19 @@
 
 import asyncio
 import os
+import re
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib.resources import files
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 
+from scheduler.core.policy import AUTO_NAMES
 from scheduler.engines.ollama import details
 from scheduler.engines.ollama.aliases import is_alias
 from scheduler.engines.ollama.client import OllamaClient
@@ -27,12 +30,15 @@ LARGEST_SHARE_OF_MEMORY = 0.6
 # Machines report a little less than what they were sold with.
 SIXTEEN_GB_BYTES = 14 * GIB
 EIGHT_GB_BYTES = 7 * GIB
+# What follows a model's name in a file's: its version, quantisation or shard, and the rest.
+FILE_DETAILS = re.compile(r"[-._:](v\d+\.\d+|(ud-)?i?q\d|b?f16|f32|\d{5}-of|gguf$).*", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class FoundOllama:
     url: str
     version: str
+    names: frozenset[str]
     generators: dict[str, int]  # each one's size: those that are loaded first, then the newest
 
 
@@ -51,7 +57,7 @@ def draft(profile: str | None, generator: str | None, judge: str | None, url: st
     document: Any = tomlkit.parse(
         (files("scheduler") / "profiles" / result.profile / "config.toml").read_text("utf-8")
     )
-    own = document["models"]["generator"]
+    own = document["models"][document["generator"]]
     if generator and _is_source(generator):
         _use_file(own, generator)
     elif ollama and (generator or profile != "m1-16gb-llamacpp"):
@@ -61,16 +67,16 @@ def draft(profile: str | None, generator: str | None, judge: str | None, url: st
     elif generator:
         raise HotseatError(Fault.ENGINE_AWAY, f"No Ollama answers, so {generator} cannot be used.")
     if judge:
-        document["judge"] = "judge"
-        document["models"]["judge"] = tomlkit.table()
-        _use_file(document["models"]["judge"], judge)
+        document["models"][document.setdefault("judge", "judge")] = table = tomlkit.table()
+        _use_file(table, judge)
+    _name_tables(document, ollama.names if ollama else frozenset())
     if ollama:
         result.notes += _open_the_port(document, ollama)
     if own.get("engine") and not (ollama and ollama_name(own["name"]) in ollama.generators):
         result.notes.append(f"With Ollama running, fetch the generator: ollama pull {own['name']}")
     if any(model.get("source", "").startswith("hf:") for model in document["models"].values()):
         result.notes.append("Models from Hugging Face are downloaded when the daemon first starts.")
-    result.text = tomlkit.dumps(document)
+    result.text = tomlkit.dumps(document).replace("\n\n\n", "\n\n")
     return result
 
 
@@ -109,6 +115,27 @@ def _use_ollama(table: Any, name: str) -> None:
     for key in ("source", "context", "idle_unload"):
         table.pop(key, None)
     table.update(engine="ollama", name=name)
+
+
+def _name_tables(document: Any, in_ollama: frozenset[str]) -> None:
+    """A request may use a table's name, so none may hide another of Ollama's models."""
+    roles = [role for role in ("generator", "judge") if role in document]
+    tables = {role: document["models"].pop(document[role]) for role in roles}
+    for role, table in tables.items():
+        wanted = _table_name(table.get("name") or table["source"]) or role
+        others = in_ollama - {ollama_name(table.get("name", ""))}
+        document[role] = name = next(
+            name
+            for name in chain([wanted], (f"{wanted}-{number}" for number in count(2)))
+            if name not in (*AUTO_NAMES, *document["models"]) and ollama_name(name) not in others
+        )
+        document["models"][name] = table
+
+
+def _table_name(model: str) -> str:
+    """A key that needs no quotes in TOML or in a shell. It is empty if nothing is left."""
+    name = FILE_DETAILS.sub("", model.lower().rpartition("/")[2].removesuffix(":latest"))
+    return "-".join(re.findall(r"\w+", name.replace(".", "_"), re.ASCII))
 
 
 def _open_the_port(document: Any, ollama: FoundOllama) -> Iterator[str]:
@@ -152,4 +179,4 @@ async def _find_ollama(given: str | None) -> FoundOllama | None:
         return None
     finally:
         await client.close()
-    return FoundOllama(url, str(inventory.version), generators)
+    return FoundOllama(url, str(inventory.version), frozenset(tags), generators)

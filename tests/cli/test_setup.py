@@ -10,10 +10,13 @@ from scheduler.launch import write_settings
 from scheduler.memory.macos import MacReader
 from scheduler.settings import load_settings
 from scheduler.setup import mac_readings
+from scheduler.setup.first_settings import draft
 from tests.support.daemons import command, real
 from tests.support.m1 import M1
 from tests.support.ollama import free_port
+from tests.support.todays_ollama import todays_ollama
 
+PROJECT = Path(__file__).parents[2]
 VM_STAT = """Mach Virtual Memory Statistics: (page size of 16384 bytes)
 Pages free:                              355378.
 Pages wired down:                        143109.
@@ -49,7 +52,26 @@ def test_each_profile_gives_valid_commented_settings_with_the_port_off(folder, p
     assert command(config, "init", "--profile", profile).returncode == 0
     settings = load_settings(config)
     assert settings.generator and bool(settings.judge) == (profile != "no-judge")
-    assert settings.listen is None and config.read_text().startswith("# ")
+    assert settings.listen is None
+    assert config.read_text() == (PROJECT / "profiles" / profile / "config.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("generator", "judge", "names"),
+    [
+        ("gemma4:e4b", "hf:a/b/jevk5-4b-v0.3-Q4_K_M.gguf", ["gemma4-e4b", "jevk5-4b"]),
+        ("hf.co/a/Qwen3.5-2B:Q8_0", "hf:a/b/Qwen3.5-2B.gguf", ["qwen3_5-2b", "qwen3_5-2b-2"]),
+        ("gemma", "hf:a/b/nomic.gguf", ["gemma", "nomic-2"]),  # Ollama has a nomic of its own
+        ("auto:latest", "hf:a/b/\u6a21\u578b.gguf", ["auto-2", "judge"]),
+    ],
+)
+def test_init_names_tables_after_their_models(folder, generator, judge, names):
+    with todays_ollama() as today:
+        text = draft("m1-16gb", generator, judge, today.address).text
+    (folder / "config.toml").write_text(text)
+    settings = load_settings(folder / "config.toml")
+    assert [settings.generator, settings.judge] == list(settings.models) == names
+    assert (settings.models[names[0]].name, settings.models[names[1]].source) == (generator, judge)
 
 
 def test_init_never_overwrites_and_a_path_stays_text(folder):
@@ -58,7 +80,8 @@ def test_init_never_overwrites_and_a_path_stays_text(folder):
     refused = command(config, "init")
     assert refused.returncode == 2 and "it exists" in refused.stderr
     printed = command(config, "init", "--print", "--profile", "no-judge", "--judge", odd).stdout
-    assert tomllib.loads(printed)["models"]["judge"] == {"source": str(odd), "prompt": "jevk5-2b"}
+    table = tomllib.loads(printed)["models"]["a-b-x-jevk5-2b"]
+    assert table == {"source": str(odd), "prompt": "jevk5-2b"}
     assert config.read_text() == "mine"
     assert "No Ollama answers" in command(config, "init", "--generator", "some:model").stderr
 
@@ -99,7 +122,7 @@ def test_a_macs_readings_are_compared_with_apples_tools():
 
 def test_the_manuals_settings_are_valid(folder):
     def example(page):
-        manual = (Path(__file__).parents[2] / "docs" / page).read_text()
+        manual = (PROJECT / "docs" / page).read_text()
         (folder / "config.toml").write_text(re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[0])
         return load_settings(folder / "config.toml")
 
