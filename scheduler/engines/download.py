@@ -5,7 +5,6 @@ The hub client's own cache starts such a download again, so only its transfer is
 
 import hashlib
 import io
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 from tqdm import tqdm
 
 from scheduler.engines.child.messages import Downloading
+from scheduler.engines.shards import shard_names
 from scheduler.errors import Fault, HotseatError
 
 SHA256_DIGITS = 64
@@ -33,7 +33,7 @@ def downloaded(source: str) -> Path | None:
 
     llama.cpp is given a split model's first shard, and looks for the others beside it.
     """
-    shards = _shards(source)
+    shards = shard_names(source)
     cached = [try_to_load_from_cache(*_parts(shard)) for shard in shards]
     in_cache = [Path(path) for path in cached if isinstance(path, str)]
     for paths in (in_cache, list(map(_target, shards))):
@@ -43,7 +43,7 @@ def downloaded(source: str) -> Path | None:
 
 
 def download(source: str, on_progress: Callable[[Downloading], None]) -> Path:
-    shards = _shards(source)
+    shards = shard_names(source)
     first = _target(shards[0])
     try:
         if not downloaded(source):
@@ -54,14 +54,6 @@ def download(source: str, on_progress: Callable[[Downloading], None]) -> Path:
     except Exception as error:  # the client raises its own errors, its transport's and the system's
         reason = " ".join(str(error).split())[:300]
         raise HotseatError(Fault.BAD_MODEL_FILE, f"cannot download {source}: {reason}") from None
-
-
-def _shards(source: str) -> list[str]:
-    """Whichever of them the source names."""
-    if not (found := re.fullmatch(r"(.*)-\d{5}-of-(\d{5})\.gguf", source)):
-        return [source]
-    numbers = range(1, max(1, int(found[2])) + 1)
-    return [f"{found[1]}-{number:05}-of-{found[2]}.gguf" for number in numbers]
 
 
 def _fetch_all(shards: list[str], on_progress: Callable[[Downloading], None]) -> None:

@@ -13,6 +13,9 @@ from scheduler.engines.prefixes.snapshots import SnapshotFolder
 from scheduler.engines.settings import ModelSettings, SnapshotSettings
 from scheduler.validation import SettingsTable
 
+# Only a model's file that changes under a waiting job makes the other engines ask for another try.
+WAIT_WITHOUT_OLLAMA_S = 60
+
 
 @dataclass(frozen=True, slots=True)
 class EngineRow:
@@ -82,7 +85,7 @@ class EngineSettings(SettingsTable):
     @property
     def engine_wait_s(self) -> float:
         """How long a job waits for an engine that is away."""
-        return self.ollama.wait if self.ollama else 0
+        return self.ollama.wait if self.ollama else WAIT_WITHOUT_OLLAMA_S
 
     def snapshot_folder(self) -> SnapshotFolder:
         chosen, path = self.snapshots, self.state_dir / "snapshots"

@@ -7,7 +7,18 @@ import psutil
 import pytest
 
 from scheduler.errors import Fault
-from tests.support.daemons import failure, fake, fake_model, is_gone, noul, running, until, workers
+from tests.support.daemons import (
+    ONE,
+    failure,
+    fake,
+    fake_model,
+    is_gone,
+    journal,
+    noul,
+    running,
+    until,
+    workers,
+)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a child of its parent's end")
@@ -57,3 +68,15 @@ def test_no_answer_comes_from_weights_that_were_overwritten_under_it(folder, in_
         else:
             assert judging.result()["model"] == "gen"
         assert daemon.client.judge(noul())["hotseat"]["load_s"] > 0
+
+
+def test_a_larger_file_that_came_while_a_job_waited_has_to_be_admitted(folder):
+    memory = ONE | {"budget": "100MiB"}
+    with fake(folder, memory=memory) as daemon, ThreadPoolExecutor() as pool:
+        pool.submit(daemon.client.judge, noul("steps=200"))
+        running(daemon)
+        waiting = pool.submit(daemon.client.judge, noul(model="judge"))
+        until(lambda: daemon.client.status()["queue"])
+        fake_model(folder, "new", mapped_mib=120)["source"].replace(folder / "judge.model")
+        assert failure(waiting.result).fault is Fault.NO_ROOM
+        assert journal(folder, "load") == [("gen", "load")]

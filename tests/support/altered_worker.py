@@ -4,6 +4,7 @@ With $AS_GPU set, it takes the paths for a GPU, whatever really computes.
 Once $NOTES/fail_at holds a number, that many decodes later a command buffer fails as Metal's
 do: the decode returns 0, and the next wait for its result logs an error.
 $NOTES/backends lists the workers that have started a backend.
+$NOTES/next.gguf takes the place of model.gguf at the last moment before that is opened.
 """
 
 import os
@@ -43,9 +44,15 @@ def note_start():
         print(os.getpid(), file=file)
 
 
+def replace_model():
+    if (path := Path(os.environ["NOTES"], "next.gguf")).exists():
+        path.replace(path.with_name("model.gguf"))
+
+
 if __name__ == "__main__":
     if os.environ["AS_GPU"]:
         api.llama_supports_gpu_offload = lambda: True
+    before("llama_model_load_from_file", replace_model)
     before("llama_decode", count_decode)
     for name in ("llama_synchronize", "llama_get_embeddings_seq", "llama_get_logits_ith"):
         before(name, log_failure)

@@ -44,7 +44,7 @@ class Result:
 class Bench:
     def __init__(self, runner, engines, state_dir):
         self.wait = runner.run
-        self.engine = engines.drivers[0]
+        self.engines, self.engine = engines, engines.drivers[0]
         self.snapshots = state_dir / "snapshots"
         self.losses = []
 

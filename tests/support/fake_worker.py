@@ -17,9 +17,9 @@ from pathlib import Path
 from scheduler.core.tasks import Usage
 from scheduler.engines.child.loop import Computation
 from scheduler.engines.llamacpp.messages import Inspected, Opened
+from scheduler.engines.llamacpp.model_file import ModelFile
 from scheduler.engines.llamacpp.worker.serving import serve
 from scheduler.engines.work import Done, Read, Reading, Step
-from scheduler.errors import Fault, HotseatError
 from scheduler.units import MIB
 
 RUNTIME_BYTES = 20 * MIB
@@ -107,14 +107,14 @@ class FakeModel:
 
 def inspect(command, on_progress):
     path = Path(command.source)
-    if not path.exists():
-        raise HotseatError(Fault.BAD_MODEL_FILE, f"there is no file {path}")
+    file = ModelFile.read(path)
     other_bytes = header(path).get("anonymous_mib", 0) * MIB + RUNTIME_BYTES
-    return Inspected(path, path.stat().st_size, 0, other_bytes, "", str(header(path)), "fake")
+    return Inspected(file, path.stat().st_size, 0, other_bytes, "", "fake")
 
 
 def open_model(command, is_interrupted):
-    return FakeModel(command.path), Opened(True, 0)
+    with command.file.opening():
+        return FakeModel(command.file.path), Opened(True, 0)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A model's process, seen from the daemon."""
 
 import asyncio
+import logging
 import os
 import signal
 from asyncio.subprocess import PIPE, Process
@@ -9,6 +10,10 @@ from contextlib import suppress
 from typing import Self
 
 from scheduler.errors import Fault, HotseatError
+
+log = logging.getLogger(__name__)
+
+EXIT_WITHIN_S = 10
 
 
 class ChildProcess:
@@ -32,13 +37,29 @@ class ChildProcess:
         return cls(process)
 
     async def end(self) -> None:
-        """It holds nothing that needs saving, and a kill also ends a frozen one."""
+        """It holds nothing that needs saving, and a kill also ends a frozen one.
+
+        Fails if it is stuck in the kernel, where a kill has to wait.
+        """
         self.on_death = None
         # Process.kill() can reap the child behind asyncio's back, and lose its exit status.
         if self._process.returncode is None:
             with suppress(ProcessLookupError):
                 os.kill(self.pid, signal.SIGKILL)
-        await asyncio.shield(self.death)
+        await asyncio.wait([self.death], timeout=EXIT_WITHIN_S)
+        if not self.death.done():
+            raise HotseatError(
+                Fault.STALLED,
+                f"The model's worker (pid {self.pid}) has not exited {EXIT_WITHIN_S} s after it "
+                "was killed, and still holds its memory. It may be waiting for a disk or the GPU.",
+            )
+
+    async def end_or_leave(self) -> None:
+        """For a process whose memory nothing is waiting for."""
+        try:
+            await self.end()
+        except HotseatError as error:
+            log.warning("%s", error)
 
     async def _read_output(self, output: asyncio.StreamReader) -> None:
         await _last_line(output)

@@ -16,7 +16,15 @@ class Worker(ChildProcess):
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         super().__init__(process)
         self._inboxes: dict[int, asyncio.Queue[object]] = {}
-        self.death.add_done_callback(self._fail_calls)
+        self._failure: HotseatError | None = None
+        self.death.add_done_callback(self._note_death)
+
+    async def end(self) -> None:
+        try:
+            await super().end()
+        except HotseatError as error:
+            self._fail(error)
+            raise
 
     def send(self, command: object) -> None:
         assert self._process.stdin
@@ -26,8 +34,8 @@ class Worker(ChildProcess):
     def ask(self, call_id: int, command: object) -> AsyncIterator[object]:
         """Sends at once, so that a later pause or stop cannot overtake the command."""
         inbox = self._inboxes[call_id] = asyncio.Queue()
-        if self.death.done():
-            self._fail_calls(self.death)
+        if self._failure:
+            inbox.put_nowait(self._failure)
         self.send(command)
 
         async def reports() -> AsyncIterator[object]:
@@ -48,9 +56,15 @@ class Worker(ChildProcess):
                 if inbox := self._inboxes.get(call_id):
                     inbox.put_nowait(report)
 
-    def _fail_calls(self, death: asyncio.Task[HotseatError]) -> None:
-        for inbox in () if death.cancelled() else self._inboxes.values():
-            inbox.put_nowait(death.result())
+    def _note_death(self, death: asyncio.Task[HotseatError]) -> None:
+        if not death.cancelled():
+            self._fail(death.result())
+
+    def _fail(self, error: HotseatError) -> None:
+        """Ends its calls, and any that are yet to come."""
+        self._failure = error
+        for inbox in self._inboxes.values():
+            inbox.put_nowait(error)
 
 
 class WorkerPool:
@@ -92,9 +106,9 @@ class WorkerPool:
     async def close(self) -> None:
         self._closed = True
         self.keep_spare(False)
-        await asyncio.gather(*self._endings, *(worker.end() for worker in self._alive))
+        await asyncio.gather(*self._endings, *(worker.end_or_leave() for worker in self._alive))
 
     @staticmethod
     async def _end(starting: asyncio.Task[Worker]) -> None:
         with suppress(HotseatError):
-            await (await starting).end()
+            await (await starting).end_or_leave()

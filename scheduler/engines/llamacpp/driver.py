@@ -1,6 +1,5 @@
 """One model in llama.cpp. Loading starts a worker; unloading is that worker's end."""
 
-import asyncio
 import logging
 import os
 import platform
@@ -18,7 +17,8 @@ from scheduler.core.models import ModelFacts, ModelKind
 from scheduler.engines.child.messages import NO_CALL
 from scheduler.engines.child.worker import Worker, WorkerPool
 from scheduler.engines.llamacpp import messages
-from scheduler.engines.llamacpp.inspection import Inspection, stamp
+from scheduler.engines.llamacpp.inspection import Inspection
+from scheduler.engines.llamacpp.model_file import INODES, FileState, ModelFile, Stamp, stamp
 from scheduler.engines.llamacpp.settings import LlamaCppModelSettings
 from scheduler.engines.prefixes.choice import PrefixChooser, RecentPrompts, Seen
 from scheduler.engines.protocol import Driver, Engine
@@ -28,7 +28,6 @@ from scheduler.memory.sample import Footprint
 
 log = logging.getLogger(__name__)
 
-RETRY_AFTER_S = 30
 LOST_TEMPLATE = (
     "The source of {} is one of Ollama's blobs. Its Modelfile's template, system prompt and "
     "parameters are not in that file, so its answers and probabilities may differ from Ollama's. "
@@ -44,37 +43,32 @@ class LlamaCppDriver(Driver):
         self, name: str, settings: LlamaCppModelSettings, engine: Engine, workers: WorkerPool
     ) -> None:
         super().__init__(name, settings)
-        self._source, self._workers = Path(settings.source), workers
+        self._workers = workers
         self._snapshots, self._sensor = engine.settings.snapshot_folder(), engine.sensor
         command = messages.Inspect(settings.source, settings.context)
         self._inspection = Inspection(command, workers, self._snapshots.path, engine.stall_s)
         self._real_name = Path(os.path.realpath(settings.source)).name
-        self._preparing: asyncio.Task[ModelFacts] | None = None
-        self._attempt: object = None
         self._header: messages.Inspected | None = None
-        self._prepared: ModelFacts | None = None
         self._opened: messages.Opened | None = None
         self._worker: Worker | None = None
-        self._mapped: tuple[Path, tuple[int, ...]] = Path(), ()
+        self._mapped: tuple[ModelFile, Stamp] | None = None  # with its inodes
+        self._on_lost: Callable[[HotseatError], None] = lambda error: None
         self._recent = RecentPrompts()
 
     async def prepare(self) -> ModelFacts:
-        facts, header = self._prepared, self._header
-        if facts and header and facts.identity == self._identity(header):
-            return facts
-        # A failure stands for a while, unless the file changes.
-        attempt = stamp(self._source), time.monotonic() // RETRY_AFTER_S
-        if self._preparing is None or (
-            self._preparing.done() and (attempt != self._attempt or not self._preparing.exception())
-        ):
-            self._attempt = attempt
-            self._preparing = asyncio.create_task(self._inspect())
-            # Whoever asked may have gone by the time that it fails.
-            self._preparing.add_done_callback(lambda task: task.cancelled() or task.exception())
-        try:
-            return await asyncio.shield(self._preparing)
-        except HotseatError as error:  # raised again and again, its traceback would keep growing
-            raise HotseatError(error.fault, error.message) from error.with_traceback(None)
+        state = self._header and await self._header.file.state_off_the_loop()
+        # A worker keeps the weights that it has mapped, wherever their file goes.
+        if not (state is FileState.SAME or (state is FileState.AWAY and self._pid)):
+            await self._inspect()
+        header = self._header
+        assert header
+        return self._facts(
+            header.weights_bytes + header.cache_bytes + header.other_bytes,
+            ModelKind.EMBEDS if header.embeds else ModelKind.GENERATES,
+            working_bytes=2 * header.cache_bytes,
+            identity=self._identity(header),
+            fingerprint=header.file.fingerprints[0],
+        )
 
     def check(self, work: Work) -> None:
         assert self._header
@@ -83,22 +77,27 @@ class LlamaCppDriver(Driver):
             raise HotseatError(Fault.UNSUPPORTED, f"{self.name} cannot {cannot}.")
 
     async def load(self, on_lost: Callable[[HotseatError], None]) -> float:
-        facts = await self.prepare()  # the file may have changed while its job waited
-        assert self._header
-        started_s = time.monotonic()
-        path = self._header.path
-        self._mapped = path, stamp(path)
+        """Of the file as it was last prepared, and so admitted. The worker refuses any other."""
+        header, started_s = self._header, time.monotonic()
+        assert header
+        await self.unload()  # an earlier worker may still be stuck
+        self._on_lost = on_lost
         self._worker = worker = await self._workers.take()
-        prefixes = PrefixChooser(facts.identity, self._snapshots, self._recent)
-        command = messages.OpenModel(path, self.context, self.settings.threads, prefixes)
+        prefixes = PrefixChooser(self._identity(header), self._snapshots, self._recent)
+        command = messages.OpenModel(header.file, self.context, self.settings.threads, prefixes)
         opened = await anext(worker.ask(NO_CALL, command))
         assert isinstance(opened, messages.Opened)
+        self._mapped = header.file, stamp(header.file.path)[INODES]
         self._opened, worker.on_death = opened, on_lost
         return time.monotonic() - started_s - opened.check_s
 
     async def unload(self) -> None:
         if worker := self._worker:
-            await worker.end()
+            try:
+                await worker.end()
+            except HotseatError:
+                worker.on_death = self._on_lost
+                raise
             self._worker = None
 
     def footprint(self) -> Footprint | None:
@@ -150,7 +149,7 @@ class LlamaCppDriver(Driver):
                     self._recent.add(report)
                     continue
                 assert isinstance(report, CallEvent)
-                if isinstance(report, Done) and self._is_overwritten():
+                if isinstance(report, Done) and await self._is_overwritten():
                     await self._discard(worker)
                 yield report
                 if isinstance(report, Done):
@@ -158,38 +157,32 @@ class LlamaCppDriver(Driver):
         finally:
             worker.forget(call_id)
 
-    def _is_overwritten(self) -> bool:
+    async def _is_overwritten(self) -> bool:
         """A file renamed into its place leaves mapped weights alone; a copy changes them."""
-        path, then = self._mapped
-        now = stamp(path)
-        return now[:1] == then[:1] and now[1:3] != then[1:3]
+        assert self._mapped
+        file, inodes = self._mapped
+        has_changed = await file.state_off_the_loop() is FileState.CHANGED
+        return has_changed and not set(inodes).isdisjoint(stamp(file.path)[INODES])
 
     async def _discard(self, worker: Worker) -> NoReturn:
         message = f"The file of {self.name} was overwritten while in use. The next job reloads it."
         error, on_lost = HotseatError(Fault.WORKER_DIED, message), worker.on_death
-        await worker.end()
-        if on_lost:
+        if on_lost:  # or else it is on its way out already
+            await self.unload()
             on_lost(error)
         raise error
 
-    async def _inspect(self) -> ModelFacts:
+    async def _inspect(self) -> None:
         try:
-            report = await self._inspection.result()
+            header = await self._inspection.result()
         except HotseatError as error:
             raise HotseatError(Fault.BAD_MODEL_FILE, f"Model {self.name}: {error}") from None
-        self._header, self.file, self._recent = report, report.path, RecentPrompts()
-        if warning := self._warning:
-            log.warning("%s", warning)
-        self._prepared = self._facts(
-            report.weights_bytes + report.cache_bytes + report.other_bytes,
-            ModelKind.EMBEDS if report.embeds else ModelKind.GENERATES,
-            working_bytes=2 * report.cache_bytes,
-            identity=self._identity(report),
-            fingerprint=report.fingerprint,
-        )
-        return self._prepared
+        if header != self._header:
+            self._header, self.file, self._recent = header, header.file.path, RecentPrompts()
+            if warning := self._warning:
+                log.warning("%s", warning)
 
-    def _identity(self, file: messages.Inspected) -> str:
+    def _identity(self, header: messages.Inspected) -> str:
         """Everything that a snapshot or a cost depends on. Hashing the weights takes too long."""
-        facts = (stamp(file.path), file.build, self.context)
+        facts = (header.file.first_stamp, header.build, self.context)
         return xxhash.xxh3_64_hexdigest(repr(facts).encode())

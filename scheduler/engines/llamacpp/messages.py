@@ -1,8 +1,8 @@
 """What the daemon asks of a llama.cpp worker besides calls, and what it gets back."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
+from scheduler.engines.llamacpp.model_file import ModelFile
 from scheduler.engines.prefixes.choice import PrefixChooser
 
 
@@ -14,19 +14,18 @@ class Inspect:
 
 @dataclass(frozen=True, slots=True)
 class Inspected:
-    path: Path
+    file: ModelFile
     weights_bytes: int
     cache_bytes: int
     other_bytes: int
     build: str
-    fingerprint: str
     device: str
     embeds: bool = False
 
 
 @dataclass(frozen=True, slots=True)
 class OpenModel:
-    path: Path
+    file: ModelFile
     context: int
     threads: int | None
     prefixes: PrefixChooser

@@ -20,7 +20,8 @@ from scheduler.engines.llamacpp.worker.weights import Weights
 def open_model(
     command: OpenModel, is_interrupted: Callable[[], bool]
 ) -> tuple[WorkerModel, Opened]:
-    weights = Weights(command.path)
+    with command.file.opening():
+        weights = Weights(command.file.path)
     if weights.embeds:
         return Embedder(weights, command.context, command.threads), Opened(True, check_s=0)
     llama = Llama(weights, command.context, command.threads)
