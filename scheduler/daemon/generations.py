@@ -1,18 +1,22 @@
 """Runs a generation, an embedding or a relayed request."""
 
 import asyncio
+import math
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from scheduler.core import routing
+from scheduler.core.actions import Reason, Why
 from scheduler.core.policy import AUTO_NAMES
 from scheduler.daemon.catalog import ModelCatalog, ModelRecord
+from scheduler.daemon.clock import now_s
 from scheduler.daemon.dispatcher import Dispatcher
 from scheduler.daemon.intake import Intake
 from scheduler.daemon.jobs import Job, JobOptions
 from scheduler.daemon.refusals import refusal
+from scheduler.engines.schemas.trials import SchemaTrials
 from scheduler.engines.work import Cut, CutOff, Generate, LoadWish, Outcome, Step, Work
 from scheduler.errors import Fault, HotseatError
 
@@ -51,6 +55,7 @@ class Generations:
 
     def __init__(self, catalog: ModelCatalog, intake: Intake, dispatcher: Dispatcher) -> None:
         self._catalog, self._intake, self._dispatcher = catalog, intake, dispatcher
+        self._schemas = SchemaTrials()
 
     async def run(self, generation: Generation, *, streamed: bool) -> AsyncGenerator[Step]:
         """Once a step has been given out it cannot be taken back, so later failures are final."""
@@ -85,6 +90,7 @@ class Generations:
         model = await self._catalog.find(asked_for)
         generation.model = model.name
         generation.route = routing.route_to_first_model(asked_for, self._dispatcher.view.policy)
+        await self._check_schema(generation)
         wish = partial(model.driver.wish, generation.wish, partial(self._check_size, model))
         facts = await self._catalog.prepare(model, job.deadline_at_s, wish)
         context = model.driver.context
@@ -106,6 +112,16 @@ class Generations:
             if not (has_shrunk if error.fault is Fault.NO_ROOM else has_changed):
                 raise
         return await _started(self._steps(generation, model), streamed)
+
+    async def _check_schema(self, generation: Generation) -> None:
+        work, until_s = generation.work, generation.job.deadline_at_s
+        if not isinstance(work, Generate) or work.schema is None:
+            return
+        try:
+            async with asyncio.timeout(None if until_s == math.inf else until_s - now_s()):
+                await self._schemas.check(work.schema)
+        except TimeoutError:
+            raise refusal(generation.model, Why(Reason.DEADLINE)) from None
 
     def _check_size(self, model: ModelRecord, needed_bytes: int) -> None:
         if why := self._dispatcher.view.why_too_large(needed_bytes):

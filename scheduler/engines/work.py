@@ -256,6 +256,20 @@ class RelayedError(HotseatError):
         self.head, self.data = head, data
 
 
+class TooLong(HotseatError):
+    """The refusal of a prompt whose tokens have been counted."""
+
+    def __init__(self, tokens: int, context: int, is_rough: bool = False) -> None:
+        super().__init__(
+            Fault.PROMPT_TOO_LONG,
+            f"The prompt has {f'about {tokens} or more' if is_rough else tokens} tokens and the "
+            f"model's context holds {context}. "
+            "Nothing was cut: shorten it, or raise `context` if the model allows more.",
+        )
+        self.tokens, self.context = tokens, context
+        self.args = tokens, context, is_rough  # from which pickle makes it again
+
+
 class CutOff(HotseatError):
     """The engine went away during a request, which may be what brought it down."""
 

@@ -1,7 +1,7 @@
 import jsonschema
 import pytest
 
-from scheduler.engines.llamacpp.closing import closed
+from scheduler.engines.schemas.closing import closed
 
 A, B = ({"type": "object", "properties": {name: {"type": "integer"}}} for name in "ab")
 NAMED = {"$defs": {"A": A, "B": B}}

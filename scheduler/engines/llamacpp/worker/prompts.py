@@ -3,14 +3,16 @@
 import re
 import sys
 from bisect import bisect_left
+from collections import Counter
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 
 from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
-from scheduler.engines.llamacpp.worker.vocabulary import Vocabulary
+from scheduler.engines.llamacpp.worker.vocabulary import PIECE_CHARACTERS, Vocabulary
 from scheduler.engines.prefixes.choice import Tokenized, common_length
-from scheduler.engines.work import MOST_BYTES_PER_TOKEN, Prompt, Segment
+from scheduler.engines.work import MOST_BYTES_PER_TOKEN, Prompt, Segment, TooLong
 from scheduler.errors import Fault, HotseatError, invalid
 
 # Marks that ride through the template. Lone surrogates cannot occur in valid Unicode text.
@@ -18,6 +20,8 @@ SPLIT = "\ud800"  # tokenise the two sides apart
 BOUNDARY = "\ud801"
 CONTINUE = "\ud802"  # the end of an assistant's message that the model is to go on with
 REPLY_SHARE = 0.25
+# Texts that are counted apart come to a little more than they do in the prompt.
+SURELY_TOO_LONG = 1.25
 
 
 class Prompter:
@@ -26,8 +30,9 @@ class Prompter:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
 
-    def tokenize(self, prompt: Prompt) -> Tokenized:
-        contents = ["".join(map(self._marked, message.segments)) for message in prompt.messages]
+    def tokenize(self, prompt: Prompt, context: int = sys.maxsize) -> Tokenized:
+        """Gives up early on a prompt that is far too long for the context."""
+        contents = self._contents(prompt, context)
         contents[-1] += CONTINUE * (prompt.messages[-1].role == "assistant")
         text = self._render(prompt, contents) if prompt.templated else "".join(contents)
         pieces = text.partition(CONTINUE)[0].split(BOUNDARY)
@@ -51,8 +56,10 @@ class Prompter:
         @cache
         def from_turn(start: int) -> Tokenized | None:
             kept = prompt.from_turn(start)
-            is_hopeless = may_drop and len(kept.flat()) > context * MOST_BYTES_PER_TOKEN
-            return None if is_hopeless else self.tokenize(kept)
+            with suppress(TooLong):
+                if len(kept.flat()) <= context * MOST_BYTES_PER_TOKEN:
+                    return self.tokenize(kept, context)
+            return None
 
         def length(start: int) -> int:
             return len(kept.tokens) if (kept := from_turn(start)) else sys.maxsize
@@ -64,30 +71,46 @@ class Prompter:
             most = context * (1 - REPLY_SHARE)
             first = bisect_left(users, True, key=lambda at: length(at) <= most)
             start = users[min(first, len(users) - 1)] if users else 0
-        kept = from_turn(start) or self.tokenize(prompt.from_turn(start))
+        kept = (may_drop and from_turn(start)) or self.tokenize(prompt.from_turn(start), context)
         if len(kept.tokens) > context:
-            raise too_long(len(kept.tokens), context)
+            raise TooLong(len(kept.tokens), context)
         return kept, len(prompt.from_turn(start).messages) < len(prompt.messages)
 
-    def _marked(self, segment: Segment) -> str:
-        text = segment.text if segment.frame else self._defused(segment.text)
-        if not segment.recurs or not text.strip():
-            return text
-        body = text.rstrip()  # the mark must not keep a template from trimming
-        return body + BOUNDARY + text[len(body) :]
+    def _contents(self, prompt: Prompt, context: int) -> list[str]:
+        contents, count = [], 0
+        for message in prompt.messages:
+            texts = []
+            for segment in message.segments:
+                text, tokens = self._counted(segment)
+                if (count := count + tokens) > SURELY_TOO_LONG * context:
+                    raise TooLong(count, context, is_rough=True)
+                texts.append(_with_boundary(text) if segment.recurs else text)
+            contents.append("".join(texts))
+        return contents
 
-    def _defused(self, text: str) -> str:
+    def _counted(self, segment: Segment) -> tuple[str, int]:
+        """Its text, and about how many tokens that is. A short frame is not worth counting."""
+        if not segment.frame:
+            return self._defused(segment.text)
+        is_long = len(segment.text) > PIECE_CHARACTERS
+        return segment.text, self._vocabulary.survey(segment.text)[0] if is_long else 0
+
+    def _defused(self, text: str) -> tuple[str, int]:
         """Splits whatever would be read as a control token. Ordinary text is left alone."""
         vocabulary = self._vocabulary
         while True:
-            tokens = {token for part in text.split(SPLIT) for token in vocabulary.tokenize(part)}
-            names = (vocabulary.text(token) for token in tokens if vocabulary.is_control(token))
+            count, control = 0, set[int]()
+            for part, times in Counter(text.split(SPLIT)).items():
+                tokens, found = vocabulary.survey(part)
+                count += times * tokens
+                control |= found
+            names = map(vocabulary.text, control)
             starts = [
                 f"{re.escape(name[0])}(?={re.escape(name[1:])})" for name in names if name[1:]
             ]
             defused = re.sub("|".join(starts), rf"\g<0>{SPLIT}", text) if starts else text
             if defused == text:
-                return text
+                return text, count
             text = defused
 
     def _tokens(self, text: str, bos: bool) -> list[int]:
@@ -124,9 +147,9 @@ class Prompter:
         )
 
 
-def too_long(tokens: int, context: int) -> HotseatError:
-    return HotseatError(
-        Fault.PROMPT_TOO_LONG,
-        f"The prompt has {tokens} tokens and the model's context holds {context}. "
-        "Nothing was cut: shorten it, or raise `context` if the model allows more.",
-    )
+def _with_boundary(text: str) -> str:
+    body = text.rstrip()  # the mark must not keep a template from trimming
+    return body + BOUNDARY + text[len(body) :] if body else text
+
+
+too_long = TooLong

@@ -7,6 +7,10 @@ from functools import cache, lru_cache
 
 import llama_cpp as api
 
+# llama.cpp's time grows with the square of the number of control tokens in one text.
+PIECE_CHARACTERS = 8192
+LONGEST_CONTROL_TOKEN = 256
+
 
 class Vocabulary:
     """A model's tokenizer and chat template."""
@@ -23,6 +27,7 @@ class Vocabulary:
         self._adds_space = api.llama_vocab_type(pointer) == api.LLAMA_VOCAB_TYPE_SPM
         # The questions of one request tokenise the same state again and again.
         self.tokenize = lru_cache(maxsize=8)(self._tokenize)
+        self.survey = lru_cache(maxsize=8)(self._survey)
         self.piece = cache(self._piece)
         self.is_control = cache(self._is_control)
         self.single_token = cache(self._single_token)
@@ -51,6 +56,15 @@ class Vocabulary:
             self.pointer, data, len(data), tokens, len(tokens), framed, not framed
         )
         return tokens[:count]
+
+    def _survey(self, text: str) -> tuple[int, frozenset[int]]:
+        """About how many tokens the text has, and which control tokens, in linear time."""
+        count, found = 0, set[int]()
+        for start in range(0, len(text), PIECE_CHARACTERS):
+            tokens = self._tokenize(text[start : start + PIECE_CHARACTERS + LONGEST_CONTROL_TOKEN])
+            count += len(tokens)
+            found.update(tokens)
+        return count, frozenset(filter(self.is_control, found))
 
     def _single_token(self, text: str) -> int | None:
         tokens = self.continuation(text)
