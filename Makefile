@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.13 python3.12 python3.11 python3.14; 
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test ollama-test package-test system-test lint install prerequisites lock
+.PHONY: demo test portable-test ollama-test package-test system-test lint install prerequisites lock
 
 demo: $(READY)
 	@$(BIN)/hotseat demo
@@ -15,6 +15,10 @@ demo: $(READY)
 test: $(READY)
 	$(BIN)/python -m compileall -q scheduler
 	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
+
+# The same without the calls that macOS lacks. PYTEST_ADDOPTS=--collect-only takes a quick look.
+portable-test: $(READY)
+	PYTHONPATH="$(CURDIR)/tests/support/without_linux_calls" $(MAKE) test ollama-test
 
 ollama-test: $(READY)
 	$(BIN)/python -m compileall -q scheduler

@@ -54,7 +54,7 @@ def pytest_pyfunc_call(pyfuncitem):
 def _short_folder():
     """pytest's own folders are too long for a socket's path."""
     with tempfile.TemporaryDirectory(prefix="hs-", dir="/tmp") as path:
-        yield Path(path)
+        yield Path(path).resolve()  # on macOS, /tmp is a link
 
 
 folder = pytest.fixture(_short_folder, name="folder")

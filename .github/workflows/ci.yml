@@ -37,7 +37,7 @@ jobs:
       - if: runner.os == 'Linux'
         run: |
           sudo apt-get update
-          sudo apt-get install --yes debian-archive-keyring fish mmdebstrap qemu-system-x86 zsh
+          sudo apt-get install --yes debian-archive-keyring e2fsprogs fish libfaketime mmdebstrap qemu-system-x86 zsh
           sudo loginctl enable-linger "$USER"
           echo "XDG_RUNTIME_DIR=/run/user/$(id -u)" >> "$GITHUB_ENV"
       - if: runner.os == 'macOS'
@@ -59,6 +59,9 @@ jobs:
         run: make test
       - if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: make ollama-test
+      - name: The tests can be collected without the calls that macOS lacks
+        if: ${{ !cancelled() && steps.install.outcome == 'success' && runner.os == 'Linux' }}
+        run: PYTEST_ADDOPTS="--collect-only -qq" make portable-test
       - if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: make package-test
       - name: The real service manager, sensors and GPU
@@ -66,4 +69,4 @@ jobs:
         run: .ci/service
       - name: Swap and systemd in a guest
         if: ${{ !cancelled() && steps.install.outcome == 'success' && runner.os == 'Linux' }}
-        run: sudo make system-test
+        run: sudo --preserve-env=CI env "PATH=$PATH" make system-test # sudo's own PATH lacks Ollama

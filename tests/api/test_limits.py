@@ -4,7 +4,6 @@ import asyncio
 import json
 import sqlite3
 import subprocess
-import sys
 from contextlib import closing
 
 import psutil
@@ -28,8 +27,9 @@ from scheduler.rows import MOST_FILE_BYTES
 from scheduler.units import GIB, MIB
 from tests.support.daemons import chat, failure, fake, http, noul, send_only, until
 from tests.support.fuzz import LESSON
+from tests.support.programs import needs_prlimit
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+pytestmark = needs_prlimit
 
 MORE_BYTES, MORE_CPU_S = 512 * MIB, 10
 JUDGE, CHAT, JOBS = "/v1/systemone", "/v1/chat/completions", "/hotseat/jobs"

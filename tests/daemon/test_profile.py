@@ -1,7 +1,7 @@
 import json
 import mmap
+import os
 import shutil
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -27,7 +27,6 @@ from tests.support.daemons import (
 from tests.support.ollama import free_port
 
 PATH = "/hotseat/profile"
-ON_LINUX = sys.platform == "linux"
 
 
 def take(daemon):
@@ -121,7 +120,7 @@ def test_a_damaged_profile_stops_the_simulator_but_not_the_daemon(folder):
     assert "newer format" in daemon.log.read_text()
 
 
-@pytest.mark.skipif(not ON_LINUX, reason="only Linux can drop one file's pages")
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="only Linux can drop one file's pages")
 def test_one_file_leaves_the_page_cache_unless_it_is_mapped(models):
     """Beside the models, since a temporary folder may be in memory."""
     files = [models["small"].with_name(f"pagecache-{name}") for name in ("ours", "other")]

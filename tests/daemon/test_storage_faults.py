@@ -1,6 +1,5 @@
 import asyncio
 import sqlite3
-import sys
 from contextlib import closing
 
 import psutil
@@ -11,6 +10,7 @@ from scheduler.daemon.storage.jobstore import JobStore, Selection
 from scheduler.errors import Fault
 from tests.support.daemons import command, failure, fake, noul, running, until
 from tests.support.lasting import all_ended, listing, submit
+from tests.support.programs import needs_prlimit
 
 
 def test_damaged_jobs_are_left_alone_and_reported_and_run_once_restored(folder):
@@ -93,7 +93,7 @@ def test_history_that_is_damaged_in_use_is_set_aside(folder):
     assert "Traceback" not in daemon.log.read_text()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+@needs_prlimit
 def test_a_full_disk_refuses_new_lasting_jobs_and_loses_no_old_one(folder):
     with fake(folder) as daemon:
         submit(daemon, [noul("steps=50")])

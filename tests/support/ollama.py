@@ -48,7 +48,8 @@ THINKING_TEMPLATE = (
 
 def threads():
     """Asked late, as a parallel run divides the cores after it has imported this."""
-    return min(psutil.cpu_count(logical=False), len(psutil.Process().cpu_affinity()))
+    cores = psutil.cpu_count(logical=False)
+    return min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores
 
 
 def free_port():

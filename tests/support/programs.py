@@ -1,7 +1,10 @@
 import os
 import shutil
 
+import psutil
 import pytest
+
+needs_prlimit = pytest.mark.skipif(not hasattr(psutil.Process, "rlimit"), reason="needs prlimit")
 
 
 def program(*names):
