@@ -108,7 +108,7 @@ def decisions():
         seat.handle(events.Loaded("A", 1), 0)
         times_s = []
         for number in range(waiting, waiting + 50):
-            for event in (arrival(number), events.Finished(seat.running.task.id)):
+            for event in (arrival(number), events.Finished(seat.tasks.seated.task.id)):
                 times_s.append(timed(seat.handle, event, 0.5))
         median_ms, worst_ms = median(times_s) * 1e3, max(times_s) * 1e3
         print(f"{waiting} waiting: median {median_ms:.3f} ms, worst {worst_ms:.3f} ms")

@@ -39,6 +39,7 @@ class Reason(StrEnum):
     NO_ROOM = "no_room", "there was no room"
     OVER_BUDGET = "over_budget", "memory would have gone over the budget"
     OVER_GPU_LIMIT = "over_gpu_limit", "memory would have gone over Metal's limit"
+    UNMEASURED = "unmeasured", "a footprint had not been measured, so one model was kept"
     PRESSURE = "pressure", "memory was under pressure"
     THRASHING = "thrashing", "loading the model made the machine thrash"
     BYPASS = "bypass", "another program had loaded a model in Ollama that left no room for it"
@@ -46,7 +47,7 @@ class Reason(StrEnum):
     DISMISSED = "dismissed", "its caller had done with it"
     REPLACED = "replaced", "its file or its options had changed"
     GROWING = "growing", "its footprint kept growing"
-    COLLAPSED = "collapsed", "its speed had collapsed"
+    COLLAPSED = "collapsed", "the machine thrashed, and its work had slowed"
     STALLED = "stalled", "it had stalled"
     # Why a task ends without an answer.
     OVER_MACHINE = "over_machine", "the model does not fit this machine"
@@ -130,6 +131,10 @@ class TaskAction:
 
 class Start(TaskAction):
     """Starts a task, or resumes a paused one."""
+
+
+class Wait(TaskAction):
+    """Asks for nothing: it puts on record what the task is waiting for."""
 
 
 class Pause(TaskAction):

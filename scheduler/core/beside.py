@@ -15,26 +15,26 @@ class Beside:
         self._queue, self._residency = queue, residency
         self._models, self._admission = residency.models, residency.admission
 
-    def takes(self, model: Model, now_s: float) -> bool:
+    def takes(self, model: Model) -> bool:
         """A light embedder that competes with another model for memory takes turns with it."""
         if model.facts.kind is ModelKind.REMOTE:
             return True
-        if self._admission.takes_seat(model, now_s):
+        if self._admission.takes_seat(model):
             return False
         present = self._residency.holding_memory
-        if self._must_displace(model, present, now_s):
+        if self._must_displace(model, present):
             return False
         lights = [model] + [
-            one for one in present if not (one is model or self._admission.takes_seat(one, now_s))
+            one for one in present if not (one is model or self._admission.takes_seat(one))
         ]
         awaited = (self._models[lane.model] for lane in self._queue.lanes())
-        return not any(self._must_displace(rival, lights, now_s) for rival in awaited)
+        return not any(self._must_displace(rival, lights) for rival in awaited)
 
-    def lanes_by_process(self, now_s: float) -> Iterator[list[Lane]]:
+    def lanes_by_process(self) -> Iterator[list[Lane]]:
         """The lanes of each group take turns with each other, and with nothing else."""
         groups: dict[str, list[Lane]] = {}
         for lane in self._queue.lanes():
-            if self.takes(model := self._models[lane.model], now_s):
+            if self.takes(model := self._models[lane.model]):
                 groups.setdefault(model.process, []).append(lane)
         return iter(groups.values())
 
@@ -44,26 +44,28 @@ class Beside:
         if holder.state in (ModelState.LOADING, ModelState.UNLOADING) or holder.stay.must_leave:
             return True
         has_seat = seated is not None and seated.task.model == holder.name
-        return model.facts.kind is not ModelKind.REMOTE and (has_seat or self._is_using(model))
+        return model.facts.kind is not ModelKind.REMOTE and bool(has_seat or self.task_of(model))
 
-    def holds_up(self, model: Model, now_s: float) -> bool:
+    def holds_up(self, model: Model) -> bool:
         """Whether this model's turn at the seat must wait for a call or a load to end here."""
-        if self._is_using(model):
+        if self.task_of(model):
             return True
         if model.state is ModelState.RESIDENT:
             return False
-        eviction = self._residency.eviction(model, now_s)
-        is_in_use = eviction and self._is_using(self._models[eviction.model])
+        eviction = self._residency.eviction(model)
+        is_in_use = eviction and self.task_of(self._models[eviction.model])
         return bool(is_in_use or self._residency.loading)
 
-    def _is_using(self, model: Model) -> bool:
-        running = (self._models[entry.task.model] for entry in self.running.values())
-        return any(one.process == model.process for one in running)
+    def task_of(self, model: Model) -> TaskState | None:
+        """One that this model's process is computing."""
+        entries = self.running.values()
+        own = (one for one in entries if self._models[one.task.model].process == model.process)
+        return next(own, None)
 
-    def _must_displace(self, model: Model, others: list[Model], now_s: float) -> bool:
+    def _must_displace(self, model: Model, others: list[Model]) -> bool:
         others = [one for one in others if one is not model]
         if model.state is not ModelState.ABSENT:
             return False
         if twins := [one for one in others if one.process == model.process]:
             return twins[0].facts.process_options != model.facts.process_options
-        return self._admission.why_cannot_join(model, others, now_s) is not None
+        return self._admission.why_cannot_join(model, others) is not None

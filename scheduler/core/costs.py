@@ -16,7 +16,10 @@ NEWEST_WEIGHT = 0.3
 # Fewer tokens than these say less about a rate, and move it less.
 FULL_PREFILL_TOKENS = 128
 FULL_DECODE_TOKENS = 16
-PEAK_LIFETIME_S = 7 * 24 * 3600
+LEAST_TELLING_PREFILL_TOKENS = 32  # the time of fewer is mostly overhead
+LOADS_DIFFER_AT_MOST = 2  # times
+PEAK_STANDS_S = 3600
+OVERDUE_SHARE = 0.25  # of the time that it has taken
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,13 +51,11 @@ class Costs:
         reply_tokens = min(task.decode_tokens, self.reply_tokens or GUESS_REPLY_TOKENS)
         return self.compute_s(task.prompt_tokens, reply_tokens)
 
-    def peak_bytes(self, now_s: float) -> int | None:
-        if self.peak is None or now_s - self.peak_at_s > PEAK_LIFETIME_S:
-            return None
-        return self.peak.total_bytes
-
     def after_load(self, seconds: float) -> "Costs":
-        return replace(self, load_s=_blend(self.load_s, seconds))
+        """A load can be slow by accident, but never fast. So the slower figure is capped."""
+        usual_s = self.load_s or seconds
+        most_s = LOADS_DIFFER_AT_MOST * min(usual_s, seconds)
+        return replace(self, load_s=_blend(min(usual_s, most_s), min(seconds, most_s)))
 
     def after_unload(self, seconds: float) -> "Costs":
         return replace(self, unload_s=_blend(self.unload_s, seconds))
@@ -64,6 +65,8 @@ class Costs:
         if usage.evaluated_tokens >= 8 and usage.prefill_s > 0:
             rate = usage.evaluated_tokens * usage.depth_share / usage.prefill_s
             trust = min(1, usage.evaluated_tokens / FULL_PREFILL_TOKENS)
+            if usage.evaluated_tokens < LEAST_TELLING_PREFILL_TOKENS:
+                rate = max(rate, self.prefill_tokens_per_s or 0)
             costs = replace(
                 costs, prefill_tokens_per_s=_blend(self.prefill_tokens_per_s, rate, trust)
             )
@@ -77,10 +80,17 @@ class Costs:
             )
         return costs
 
-    def after_footprint(self, footprint: Footprint, now_s: float) -> "Costs":
-        if footprint.total_bytes <= (self.peak_bytes(now_s) or 0):
+    def after_footprint(self, footprint: Footprint, now_s: float, *, is_typical: bool) -> "Costs":
+        """A peak stands for a while, and then a typical footprint replaces it."""
+        is_outdated = is_typical and now_s - self.peak_at_s > PEAK_STANDS_S
+        if self.peak and footprint.total_bytes <= self.peak.total_bytes and not is_outdated:
             return self
         return replace(self, peak=footprint, peak_at_s=now_s)
+
+
+def seconds_left(expected_s: float, taken_s: float) -> float:
+    """Work that is overdue is not about to end."""
+    return expected_s - taken_s if taken_s < expected_s else OVERDUE_SHARE * taken_s
 
 
 def _blend(old: float | None, new: float, trust: float = 1) -> float:

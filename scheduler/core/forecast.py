@@ -14,6 +14,7 @@ from scheduler.core.tasks import Task
 FRESH_RATE_S = 300
 FRESH_OPTIMISM = 0.9
 STALE_OPTIMISM = 0.5
+UNUSED_COSTS_HALVE_IN_S = 6 * 3600
 
 
 def why_too_late(
@@ -23,7 +24,7 @@ def why_too_late(
     model = residency.models[task.model]
     # A load that has never been measured is taken to be free.
     must_switch = model.state is not ModelState.RESIDENT and model.costs.load_s is not None
-    switch_s = residency.switch_s(model, now_s) if must_switch else 0
+    switch_s = _trust(model, now_s) * residency.switch_s(model, now_s) if must_switch else 0
     ahead_s = sum(
         _surely_s(residency.models[lane.model], lane.prompt_tokens, now_s)
         for lane in lanes
@@ -72,4 +73,10 @@ def _surely_s(model: Model, prompt_tokens: int, now_s: float) -> float:
     if model.costs.prefill_tokens_per_s is None:
         return 0
     optimism = FRESH_OPTIMISM if now_s - model.ran_at_s < FRESH_RATE_S else STALE_OPTIMISM
-    return optimism * model.costs.compute_s(prompt_tokens)
+    return min(optimism, _trust(model, now_s)) * model.costs.compute_s(prompt_tokens)
+
+
+def _trust(model: Model, now_s: float) -> float:
+    """In the costs of a model that is never used, perhaps because of those costs."""
+    unused_s = now_s - max(model.ran_at_s, model.prepared_at_s)
+    return float(0.5 ** (unused_s // UNUSED_COSTS_HALVE_IN_S))

@@ -6,7 +6,10 @@ from enum import StrEnum
 
 from scheduler.core.actions import Why
 from scheduler.core.costs import Costs
+from scheduler.core.trials import Trials
 from scheduler.memory.sample import Footprint
+
+ESTIMATE_MARGIN = 2
 
 
 class ModelKind(StrEnum):
@@ -47,27 +50,36 @@ class ModelState(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Thrashed:
-    """A load that had to be stopped, and the room that was left once it had gone."""
+    """A load that had to be stopped. If the next is stopped too, both times double."""
 
     at_s: float
-    room_bytes: int | None = None
+    pause_s: float  # before the next try
+    patience_s: float  # for which that try is left alone, in case this one would have got through
+    room_bytes: int | None = None  # once the model had gone
+
+    @property
+    def retry_at_s(self) -> float:
+        return self.at_s + self.pause_s
 
 
 @dataclass
 class Stay:
     """One period of residency."""
 
+    began_s: float = 0  # its load
     footprint: Footprint | None = None
     loaded_beside: bool = False  # its load holds nothing else up
     grew_at_s: float = -math.inf  # while it was loading
+    load_paged_until_s: float = -math.inf
     served: bool = False
     settled: Footprint | None = None  # the footprint once it had served a task
     must_leave: Why | None = None  # between tasks
     must_leave_since_s: float | None = None  # a runaway: past the stall limit, it leaves at once
     dismissed_within_s: float = math.inf
     kept_for_s: float = 0  # a caller's wish, where that is longer than the settings' idle time
-    thrashing_since_s: float | None = None
-    refaulted_bytes: float = 0
+    unload_failed_at_s: float = -math.inf
+    rereading_s: float = 0  # without a break, during its load or its current task
+    reread_bytes: float = 0
 
 
 @dataclass
@@ -82,6 +94,9 @@ class Model:
     stay: Stay = field(default_factory=Stay)
     thrashed: Thrashed | None = None
     ran_at_s: float = -math.inf
+    prepared_at_s: float = 0
+    can_be_measured: bool = True  # False if its process could not be seen when it was last resident
+    trials: Trials = field(default_factory=Trials)
 
     @property
     def process(self) -> str:
@@ -93,14 +108,22 @@ class Model:
         idle_s = max(self.facts.idle_unload_s, self.stay.kept_for_s)
         return self.active_at_s + min(idle_s, self.stay.dismissed_within_s)
 
-    def least_bytes(self, now_s: float) -> int:
-        """What it cannot do without."""
-        cap_bytes = self.facts.expected_bytes if self.facts.prompt_cache_bytes else math.inf
-        return int(min(self.needed_bytes(now_s), cap_bytes))
+    @property
+    def least_bytes(self) -> int:
+        """What it cannot do without. A high peak may have been a cache or an accident."""
+        return min(self.needed_bytes, self.facts.expected_bytes)
 
-    def needed_bytes(self, now_s: float) -> int:
+    @property
+    def needed_bytes(self) -> int:
         """The measured peak where there is one, and the estimate before that."""
-        return self.facts.stated_bytes or self.costs.peak_bytes(now_s) or self.facts.estimate_bytes
+        peak_bytes = self.costs.peak.total_bytes if self.costs.peak else 0
+        return self.facts.stated_bytes or peak_bytes or self.facts.estimate_bytes
+
+    @property
+    def most_bytes(self) -> int:
+        """What it might need, if that has only been estimated."""
+        is_known = self.facts.stated_bytes or self.costs.peak
+        return self.needed_bytes * (1 if is_known else ESTIMATE_MARGIN)
 
     @property
     def held_bytes(self) -> int:

@@ -1,9 +1,9 @@
-"""Reads samples as calm or strained, with hysteresis.
+"""Judges memory pressure from paging traffic, over time.
 
-Only rates and the kernel's own level count. Gigabytes can sit in swap for days and do no harm.
+A level alone says little: a Mac that has once swapped rests at WARN, and gigabytes can sit in swap
+for days. So does a burst, which is how the system makes room.
 """
 
-import math
 from collections import deque
 from enum import IntEnum
 
@@ -15,19 +15,28 @@ SWAP_BYTES_PER_S = 4 * MIB
 COMPRESSED_BYTES_PER_S = 64 * MIB
 REFAULT_BYTES_PER_S = 32 * MIB
 STALL_SHARE = 0.1
+THRASHING_COMPRESSED_BYTES_PER_S = 128 * MIB
+THRASHING_STALL_SHARE = 0.25
+LIKE_SIZE_WITHIN = 4  # times
+
+NO_SPARE_AFTER_S = 2
+NO_IDLE_MODEL_AFTER_S = 4
+THRASHING_AFTER_S = 7
+# One sample can hold all the paging of a sleep and a wake.
+MOST_S_PER_SAMPLE = 2
+MOST_REMEMBERED_S = 10
+FORGOTTEN_S_PER_S = 0.5
+
 RESERVE_SHARE = 0.1
 LARGEST_RESERVE_BYTES = 2 * GIB
-CALM_AFTER_S = 30
 WIRED_WINDOW_S = 30
 
 
 class Stage(IntEnum):
-    """Each strained sample goes one stage further."""
-
     CALM = 0
     NO_SPARE = 1
-    NO_IDLE_MODEL = 2
-    HOLD = 3  # background work waits, and close calls stay with the generator
+    NO_IDLE_MODEL = 2  # beside another model
+    HOLD = 3  # the machine thrashes: background work waits, and close calls stay with the generator
 
 
 class PressureGauge:
@@ -36,37 +45,55 @@ class PressureGauge:
     def __init__(self, reserve_bytes: int | None) -> None:
         self._reserve_bytes = reserve_bytes
         self.sample: Sample | None = None
+        self._sampled_at_s: float | None = None
         self.stage = Stage.CALM
-        self.strained_at_s = -math.inf
+        self.is_thrashing = False  # at the latest sample, and for long enough
+        self._strain_s = self._thrashing_s = 0.0
         self._wired: deque[tuple[float, int]] = deque()
 
-    def observe(self, sample: Sample | None, now_s: float, *, own_load: bool) -> None:
-        """A load pages by its nature, so `own_load` keeps its traffic from counting."""
-        self.sample = sample
-        strained = False
+    def observe(
+        self, sample: Sample | None, now_s: float, *, own_load: bool, is_busy: bool = False
+    ) -> None:
+        """A load pages out by its nature, and a busy model may stall to read its weights back."""
+        elapsed_s = self.seconds_since_sample(now_s)
+        self.sample, self._sampled_at_s = sample, now_s
+        strains = thrashes = False
         if sample is not None:
             self._note_wired(sample, now_s)
-            critical = sample.levels.kernel_level is KernelLevel.CRITICAL
-            strained = critical or (not own_load and self._is_strained(sample))
-        if strained:
-            self.strained_at_s = now_s
-            self.stage = Stage(min(self.stage + 1, Stage.HOLD))
-        elif now_s - self.strained_at_s >= CALM_AFTER_S:
-            self.stage = Stage.CALM
+            stalls = not is_busy and sample.per_s.stall_s >= THRASHING_STALL_SHARE
+            thrashes = self.is_short and (stalls or _pages_both_ways(sample))
+            strains = thrashes or (not own_load and self._is_strained(sample))
+        self._strain_s = _add_up(self._strain_s, strains, elapsed_s)
+        self._thrashing_s = _add_up(self._thrashing_s, thrashes, elapsed_s)
+        self.is_thrashing = thrashes and self.has_just_thrashed
+        self.stage = self._next_stage()
+
+    def seconds_since_sample(self, now_s: float) -> float:
+        return 0 if self._sampled_at_s is None else now_s - self._sampled_at_s
+
+    @property
+    def has_just_thrashed(self) -> bool:
+        return self._thrashing_s >= THRASHING_AFTER_S
 
     @property
     def is_calm(self) -> bool:
-        """A load's own paging sheds nothing, but it is no time to add a model either."""
-        return self.stage is Stage.CALM and not (
-            self.sample is None or self._is_strained(self.sample)
-        )
+        """Calm enough to add a model, which takes more than the stage CALM."""
+        if self.sample is None or self.sample.levels.kernel_level is not KernelLevel.NORMAL:
+            return False
+        return self.stage is Stage.CALM and not self._is_strained(self.sample)
+
+    @property
+    def is_short(self) -> bool:
+        """Of room. With room to spare, paging is another cgroup's, or old files being read."""
+        if self.sample is None:
+            return False
+        enough_bytes = 2 * max(self.reserve_bytes, self._usual_reserve_bytes)
+        is_critical = self.sample.levels.kernel_level is KernelLevel.CRITICAL
+        return is_critical or self.sample.room_bytes < enough_bytes
 
     @property
     def reserve_bytes(self) -> int:
-        if self._reserve_bytes is not None:
-            return self._reserve_bytes
-        total_bytes = self.sample.levels.total_bytes if self.sample else 0
-        return min(int(total_bytes * RESERVE_SHARE), LARGEST_RESERVE_BYTES)
+        return self._usual_reserve_bytes if self._reserve_bytes is None else self._reserve_bytes
 
     @property
     def wired_bytes(self) -> int:
@@ -76,20 +103,33 @@ class PressureGauge:
     def why(self) -> Why:
         if self.sample is None:
             return Why(Reason.NO_SENSOR)
-        reason = Reason.CALM if self.is_calm else Reason.PRESSURE
-        return Why(reason, room_bytes=self.sample.room_bytes, **self.sample.rates())
+        return Why(Reason.PRESSURE, room_bytes=self.sample.room_bytes, **self.sample.rates())
+
+    @property
+    def _usual_reserve_bytes(self) -> int:
+        total_bytes = self.sample.levels.total_bytes if self.sample else 0
+        return min(int(total_bytes * RESERVE_SHARE), LARGEST_RESERVE_BYTES)
+
+    def _next_stage(self) -> Stage:
+        """A stage lasts until what caused it has been forgotten."""
+        if self.is_thrashing or (self.stage is Stage.HOLD and self._thrashing_s):
+            return Stage.HOLD
+        if self._strain_s >= NO_IDLE_MODEL_AFTER_S:
+            return Stage.NO_IDLE_MODEL
+        if self._strain_s >= NO_SPARE_AFTER_S or (self.stage and self._strain_s):
+            return Stage.NO_SPARE
+        return Stage.CALM
 
     def _is_strained(self, sample: Sample) -> bool:
         per_s = sample.per_s
-        if sample.levels.kernel_level is not KernelLevel.NORMAL:
-            return True
-        if per_s.swap_out_bytes >= SWAP_BYTES_PER_S:
-            return True
-        # With room to spare, these are another cgroup's trouble or old files being read again.
-        return sample.room_bytes < 2 * self.reserve_bytes and (
-            per_s.compressed_bytes >= COMPRESSED_BYTES_PER_S
+        has_traffic = (
+            per_s.swap_out_bytes >= SWAP_BYTES_PER_S
+            or per_s.compressed_bytes >= COMPRESSED_BYTES_PER_S
             or per_s.refault_bytes >= REFAULT_BYTES_PER_S
             or per_s.stall_s >= STALL_SHARE
+        )
+        return has_traffic and (
+            self.is_short or sample.levels.kernel_level is not KernelLevel.NORMAL
         )
 
     def _note_wired(self, sample: Sample, now_s: float) -> None:
@@ -104,7 +144,29 @@ class PressureGauge:
             self._wired.popleft()
 
 
-def is_thrashing(sample: Sample) -> bool:
+def _add_up(seconds: float, goes_on: bool, elapsed_s: float) -> float:
+    """How long something has gone on of late."""
+    if goes_on:
+        return min(seconds + min(elapsed_s, MOST_S_PER_SAMPLE), MOST_REMEMBERED_S)
+    return max(0, seconds - elapsed_s * FORGOTTEN_S_PER_S)
+
+
+def _pages_both_ways(sample: Sample) -> bool:
     """Pages going out and coming straight back. One-way traffic only makes room."""
-    both_ways = min(sample.per_s.swap_in_bytes, sample.per_s.swap_out_bytes) >= SWAP_BYTES_PER_S
-    return both_ways or sample.levels.kernel_level is KernelLevel.CRITICAL
+    per_s = sample.per_s
+    if _are_alike(
+        per_s.compressed_bytes, per_s.decompressed_bytes, THRASHING_COMPRESSED_BYTES_PER_S
+    ):
+        return True
+    # macOS also swaps both ways to empty a swap file. Then no program gets its pages back.
+    is_tidying = (
+        sample.levels.compressed_bytes > 0
+        and per_s.decompressed_bytes * LIKE_SIZE_WITHIN < per_s.swap_in_bytes
+    )
+    return not is_tidying and _are_alike(
+        per_s.swap_out_bytes, per_s.swap_in_bytes, SWAP_BYTES_PER_S
+    )
+
+
+def _are_alike(out: float, back: float, least: float) -> bool:
+    return min(out, back) >= max(least, max(out, back) / LIKE_SIZE_WITHIN)

@@ -22,6 +22,8 @@ class TaskState:
     reached_bound: bool = False
     running_since_s: float = 0
     progressed_s: float = 0
+    on_pace_at_s: float = 0  # when it last went at its model's usual speed
+    on_pace_usage: Usage = NOTHING_YET
     interrupted: bool = False  # a Pause or a Stop is on its way
     cancelled: bool = False
     paused_at_s: float | None = None
@@ -34,7 +36,8 @@ class TaskState:
     def start(self, now_s: float) -> None:
         self.paused_before_s, self.paused_at_s = self.paused_s(now_s), None
         self.started, self.interrupted = True, False
-        self.running_since_s = self.progressed_s = now_s
+        self.running_since_s = self.progressed_s = self.on_pace_at_s = now_s
+        self.on_pace_usage = self.usage
 
 
 class Lane:

@@ -4,22 +4,19 @@ import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from scheduler.core import runaways
-from scheduler.core.actions import Action, KeepSpare, Load, Reason, TakeOver, Unload, Warn, Why
+from scheduler.core.actions import Load, Reason, TakeOver, Unload, Why
 from scheduler.core.admission import Admission
+from scheduler.core.costs import seconds_left
 from scheduler.core.events import LoadedOutside, Prepared
-from scheduler.core.models import Model, ModelKind, ModelState, Thrashed
+from scheduler.core.models import Model, ModelKind, ModelState
 from scheduler.core.policy import Policy
-from scheduler.core.pressure import PressureGauge, Stage
-from scheduler.core.tasks import Usage
-from scheduler.memory.sample import Sample
-from scheduler.units import MIB
+from scheduler.core.pressure import PressureGauge
 
 # A sample this soon after a model computed may still show that model's own paging.
-OWN_TRAFFIC_S = 0.75
-LEAST_PROGRESS_BYTES = 64 * MIB  # of a load
+OWN_TRAFFIC_S = 2
 FIRST_BACKOFF_S = 30
 BACKOFF_FORGOTTEN_AFTER_S = 600
+RELEASE_AGAIN_AFTER_S = 60  # a model whose unload has failed
 
 
 class Residency:
@@ -30,9 +27,7 @@ class Residency:
         self.models: dict[str, Model] = {}
         self.gauge = PressureGauge(policy.reserve_bytes)
         self.admission = Admission(policy, self.gauge)
-        self._sampled_at_s: float | None = None
-        self._load_settled_at_s = 0.0
-        self._lone_sheds = 0
+        self._idle_sheds, self._shed_at_s = 0, -math.inf
 
     @property
     def residents(self) -> list[Model]:
@@ -64,10 +59,10 @@ class Residency:
                 return model
         return None
 
-    def prepared(self, event: Prepared) -> None:
+    def prepared(self, event: Prepared, now_s: float = 0) -> None:
         new = event.facts
         if (model := self.models.get(event.model)) is None or model.state is ModelState.ABSENT:
-            self.models[event.model] = Model(event.model, new, event.costs)
+            self.models[event.model] = Model(event.model, new, event.costs, prepared_at_s=now_s)
             return
         old, model.facts = model.facts, new
         if old.identity != new.identity or not new.process_key:
@@ -101,29 +96,31 @@ class Residency:
         twin.enter(ModelState.ABSENT, now_s)
         return TakeOver(model.name, why, twin.name)
 
-    def eviction(self, model: Model, now_s: float) -> Unload | None:
+    def eviction(self, model: Model) -> Unload | None:
         """The unload that has to come before this model's load."""
         if twin := self.twin(model):
             return None if self.can_take_over(model) else Unload(twin.name, Why(Reason.REPLACED))
         residents = [other for other in self._in_memory if other is not model]
-        why = self.admission.why_cannot_join(model, residents, now_s)
+        why = self.admission.why_cannot_join(model, residents)
         if why is None:
             return None
-        return Unload(min(residents, key=lambda other: self._leaving_order(other, now_s)).name, why)
+        return Unload(min(residents, key=lambda other: self._leaving_order(other)).name, why)
 
-    def generator_and_judge_fit(self, now_s: float) -> bool | None:
-        """Together, on the machine as it is now. None unless both are known."""
+    def generator_and_judge_fit(self) -> bool | None:
+        """Together, on the machine as it is now. None while that is not known."""
         roles = self._policy.generator, self._policy.judge
         pair = [model for name, model in self.models.items() if name in roles]
         if len(pair) < 2:
             return None
         joining, staying = sorted(pair, key=lambda model: model.state is ModelState.RESIDENT)
-        is_there = joining.state is ModelState.RESIDENT or self.can_take_over(joining)
-        return is_there or not self.admission.why_cannot_join(joining, [staying], now_s)
+        if joining.state is ModelState.RESIDENT or self.can_take_over(joining):
+            return True
+        why = self.admission.why_cannot_join(joining, [staying])
+        return None if why and why.reason is Reason.UNMEASURED else why is None
 
-    def _leaving_order(self, model: Model, now_s: float) -> tuple[bool, float, float]:
+    def _leaving_order(self, model: Model) -> tuple[bool, float, float]:
         """The lowest leaves first."""
-        is_light = not self.admission.takes_seat(model, now_s)
+        is_light = not self.admission.takes_seat(model)
         return is_light, model.stay.dismissed_within_s, model.active_at_s
 
     def loaded_outside(self, event: LoadedOutside, now_s: float) -> None:
@@ -133,11 +130,11 @@ class Residency:
             if self.gauge.sample:
                 model.stay.footprint = self.gauge.sample.footprints.get(model.name)
         present = [*self._in_memory, *filter(None, [self.changing])]
-        crowding = self.admission.why_cannot_stay_together(present, now_s, not event.ours)
+        crowding = self.admission.why_cannot_stay_together(present, not event.ours)
         for model in present:
-            why = crowding or self.admission.why_crowded_out(model, now_s)
+            why = crowding or self.admission.why_crowded_out(model)
             stays = model.name in (event.model, self._policy.generator)
-            if why and not stays and self.admission.takes_seat(model, now_s):
+            if why and not stays and self.admission.takes_seat(model):
                 model.stay.must_leave = model.stay.must_leave or Why(Reason.BYPASS, **why.numbers)
 
     def switch_s(self, model: Model, now_s: float) -> float:
@@ -146,18 +143,18 @@ class Residency:
             return 0
         load_s = model.costs.expected_load_s
         if model.state is ModelState.LOADING:
-            return max(0, load_s - (now_s - model.active_at_s))
-        eviction = self.eviction(model, now_s)
+            return seconds_left(load_s, now_s - model.active_at_s)
+        eviction = self.eviction(model)
         return load_s + (self.models[eviction.model].costs.expected_unload_s if eviction else 0)
 
     def step_towards(self, model: Model, why: Why, now_s: float) -> Load | Unload:
-        if eviction := self.eviction(model, now_s):
+        if eviction := self.eviction(model):
             return self.unload(self.models[eviction.model], eviction.why, now_s)
         return self.load(model, why, now_s)
 
     def load(self, model: Model, why: Why, now_s: float, *, beside: bool = False) -> Load:
         model.enter(ModelState.LOADING, now_s)
-        model.stay.loaded_beside = beside
+        model.stay.began_s, model.stay.loaded_beside = now_s, beside
         return Load(model.name, why)
 
     def unload(self, model: Model, why: Why, now_s: float) -> Unload:
@@ -168,9 +165,14 @@ class Residency:
         if model.state is not ModelState.LOADING:  # the load was stopped just as it ended
             return
         model.enter(ModelState.RESIDENT, now_s)
-        model.thrashed = model.stay.footprint = None  # the next sample has the whole footprint
-        self._load_settled_at_s = now_s + OWN_TRAFFIC_S
+        model.stay.footprint = None  # the next sample has the whole footprint
+        model.stay.load_paged_until_s = now_s + OWN_TRAFFIC_S
         model.costs = model.costs.after_load(seconds)
+
+    def unload_failed(self, model: Model, now_s: float) -> None:
+        model.stay.must_leave, model.stay.must_leave_since_s = None, None
+        model.stay.unload_failed_at_s = now_s
+        model.enter(ModelState.RESIDENT, now_s)
 
     def gone(self, model: Model, now_s: float) -> None:
         model.enter(ModelState.ABSENT, now_s)
@@ -179,95 +181,37 @@ class Residency:
         if model.thrashed and model.thrashed.room_bytes is None and self.gauge.sample:
             model.thrashed = replace(model.thrashed, room_bytes=self.gauge.sample.room_bytes)
 
-    def progressed(self, model: Model, usage: Usage, now_s: float) -> Iterator[Action]:
-        if self.gauge.stage is not Stage.CALM and (why := runaways.why_collapsed(model, usage)):
-            yield from self._mark_runaway(model, why, now_s)
-
-    def served(self, model: Model, usage: Usage, now_s: float) -> Iterator[Action]:
-        model.active_at_s = model.ran_at_s = now_s
-        model.stay.dismissed_within_s = math.inf
-        if not model.stay.served:
-            model.stay.served = True
-            self._load_settled_at_s = now_s + OWN_TRAFFIC_S
-        if model.stay.must_leave is None:
-            model.costs = model.costs.after_run(usage)
-        yield from self._check_footprint(model, now_s)
-
-    def observe(self, sample: Sample | None, running: str | None, now_s: float) -> Iterator[Action]:
-        elapsed_s = now_s - (now_s if self._sampled_at_s is None else self._sampled_at_s)
-        self._sampled_at_s = now_s
-        # Weights are mapped, so much of a load's paging happens during its first task.
-        arriving = [
-            model
-            for model in self.models.values()
-            if model.state is ModelState.LOADING
-            or (model.name == running and not model.stay.served)
-        ]
-        was_calm = self.gauge.stage is Stage.CALM
-        self.gauge.observe(
-            sample, now_s, own_load=bool(arriving) or now_s < self._load_settled_at_s
-        )
-        if was_calm != (self.gauge.stage is Stage.CALM):
-            yield KeepSpare(not was_calm, self.gauge.why())
-        if now_s - self.gauge.strained_at_s > BACKOFF_FORGOTTEN_AFTER_S:
-            self._lone_sheds = 0
-        if sample is None:
-            return
-        for model in arriving:
-            why = runaways.watch_load(model, sample, elapsed_s, now_s)
-            if why and model.state is not ModelState.UNLOADING:
-                model.thrashed = Thrashed(now_s)
-                yield self.unload(model, why, now_s)
-        for model in self.loading:
-            held = sample.footprints.get(model.name)
-            if held and held.total_bytes > model.held_bytes + LEAST_PROGRESS_BYTES:
-                model.stay.footprint, model.stay.grew_at_s = held, now_s
-        for model in self.residents:
-            model.stay.footprint = sample.footprints.get(model.name, model.stay.footprint)
-            yield from self._check_footprint(model, now_s)
-
     def releases(
         self, in_use: Collection[str], awaited: Collection[str], now_s: float
     ) -> Iterator[Unload]:
         """Models that are in use stay. Awaited ones leave only for a fault or to end a pair."""
         free = [model for model in self.residents if model.name not in in_use]
-        free.sort(key=lambda model: (model.name in awaited, *self._leaving_order(model, now_s)))
+        free.sort(key=lambda model: (model.name in awaited, *self._leaving_order(model)))
         for model in free:
             why = model.stay.must_leave
-            if why is None and self.changing is None:
+            is_stuck = now_s < model.stay.unload_failed_at_s + RELEASE_AGAIN_AFTER_S
+            if why is None and self.changing is None and not is_stuck:
                 staying = [one for one in self._in_memory if one.stay.must_leave is None]
-                why = self.admission.why_cannot_stay_together(staying, now_s)
+                why = self.admission.why_cannot_stay_together(staying)
                 if why is None and model.name not in awaited:
                     why = self._why_release_idle(model, now_s)
             if why:
                 yield self.unload(model, why, now_s)
+
+    def release_at_s(self, model: Model) -> float:
+        """If it stays idle."""
+        return max(model.idle_until_s, model.stay.unload_failed_at_s + RELEASE_AGAIN_AFTER_S)
 
     def _why_release_idle(self, model: Model, now_s: float) -> Why | None:
         idle_s = now_s - model.active_at_s
         if now_s >= model.idle_until_s:
             was_dismissed = model.stay.dismissed_within_s < model.facts.idle_unload_s
             return Why(Reason.DISMISSED if was_dismissed else Reason.IDLE, idle_s=idle_s)
+        if not self.gauge.is_thrashing or model.facts.kind is ModelKind.REMOTE:
+            return None
         # A model that keeps being asked back is kept for longer each time, so it cannot flap.
-        backoff_s = FIRST_BACKOFF_S * 2 ** (self._lone_sheds - 1) if self._lone_sheds else 0
-        strained_while_idle = self.gauge.strained_at_s > model.active_at_s + OWN_TRAFFIC_S
-        if self.gauge.stage >= Stage.NO_IDLE_MODEL and strained_while_idle and idle_s >= backoff_s:
-            self._lone_sheds += 1
-            return self.gauge.why()
-        return None
-
-    def _check_footprint(self, model: Model, now_s: float) -> Iterator[Action]:
-        stay = model.stay
-        if stay.footprint is None or not stay.served or stay.must_leave:
-            return
-        stay.settled = stay.settled or stay.footprint
-        if why := runaways.why_growing(model):
-            # What a leak reached says nothing of what the next load needs.
-            model.costs = replace(model.costs, peak=stay.settled, peak_at_s=now_s)
-            yield from self._mark_runaway(model, why, now_s)
-        else:
-            model.costs = model.costs.after_footprint(stay.footprint, now_s)
-
-    def _mark_runaway(self, model: Model, why: Why, now_s: float) -> Iterator[Action]:
-        if model.stay.must_leave is None:
-            model.stay.must_leave, model.stay.must_leave_since_s = why, now_s
-            yield Warn(model.name, why)
+        sheds = self._idle_sheds if now_s - self._shed_at_s < BACKOFF_FORGOTTEN_AFTER_S else 0
+        if idle_s < (FIRST_BACKOFF_S * 2 ** (sheds - 1) if sheds else OWN_TRAFFIC_S):
+            return None
+        self._idle_sheds, self._shed_at_s = sheds + 1, now_s
+        return self.gauge.why()

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 
 from scheduler.core import forecast
 from scheduler.core.actions import Reason, Why
-from scheduler.core.costs import Costs
+from scheduler.core.costs import Costs, seconds_left
 from scheduler.core.models import ModelState
 from scheduler.core.pressure import Stage
 from scheduler.core.queue import TaskState
 from scheduler.core.seat import Seat
 from scheduler.core.tasks import Priority, Task
+from scheduler.core.waiting import Line
 from scheduler.memory.sample import Sample
 
 RunningTask = TaskState  # a copy, for those who may not import the queue
@@ -27,10 +28,15 @@ class ModelView:
 
 @dataclass(frozen=True, slots=True)
 class MemoryView:
+    """The pressure, and the latest sample."""
+
     stage: Stage
-    is_calm: bool
     sample: Sample | None
     reserve_bytes: int
+
+    @property
+    def is_calm(self) -> bool:
+        return self.sample is not None and self.stage is Stage.CALM
 
 
 @dataclass(slots=True)
@@ -55,7 +61,7 @@ class SeatView:
 
     def model(self, name: str) -> ModelView:
         model = self._seat.models[name]
-        needed_bytes = model.needed_bytes(self._now_s())
+        needed_bytes = model.needed_bytes
         held_bytes, idle_until_s = model.held_bytes, model.idle_until_s
         return ModelView(model.state, model.costs, needed_bytes, held_bytes, idle_until_s)
 
@@ -67,47 +73,52 @@ class SeatView:
 
     def memory(self) -> MemoryView:
         gauge = self._residency.gauge
-        return MemoryView(gauge.stage, gauge.is_calm, gauge.sample, gauge.reserve_bytes)
+        return MemoryView(gauge.stage, gauge.sample, gauge.reserve_bytes)
 
     def running(self) -> TaskState | None:
-        return self._seat.running and replace(self._seat.running)
+        return self._seat.tasks.seated and replace(self._seat.tasks.seated)
 
     def running_beside(self) -> list[TaskState]:
-        return list(map(replace, self._seat.beside.running.values()))
+        return list(map(replace, self._seat.tasks.beside.running.values()))
 
     def computing_jobs(self) -> set[str]:
-        return {entry.task.job for entry in self._seat.computing}
+        return {entry.task.job for entry in self._seat.tasks.computing}
 
     def is_computing(self, name: str) -> bool:
-        return any(entry.task.model == name for entry in self._seat.computing)
+        return any(entry.task.model == name for entry in self._seat.tasks.computing)
 
     def waiting_tasks(self, priority: Priority) -> int:
-        lanes = self._seat.queue.lanes()
+        lanes = self._seat.tasks.queue.lanes()
         return sum(len(lane.entries) for lane in lanes if lane.priority is priority)
 
     def queue(self) -> list[QueuedJob]:
         """The waiting jobs in their likely order, each at the place of its first task."""
-        seat, now_s, busy_s = self._seat, self._now_s(), 0.0
-        if running := seat.running:
-            run_s = seat.models[running.task.model].costs.run_s(running.task)
-            busy_s = max(0, run_s - (now_s - running.running_since_s))
-        busy = Reason.LINGERING if seat.lingering else Reason.SEAT_BUSY
-        busy = Reason.SWITCHING if self.is_switching() else busy
+        now_s = self._now_s()
         jobs: dict[str, QueuedJob] = {}
-        lines = [(seat.claims(now_s), busy_s, busy)] + [
-            ([seat.claim(lane, now_s) for lane in lanes], 0, Reason.MODEL_BUSY)
-            for lanes in seat.beside.lanes_by_process(now_s)
-        ]
-        for claims, ahead_s, reason in lines:
-            for claim, entry, start_s in forecast.expected_starts(claims, ahead_s, self._residency):
+        for line in self._seat.waiting.lines(now_s):
+            starts = forecast.expected_starts(line.claims, self._busy_s(line), self._residency)
+            for claim, entry, start_s in starts:
                 if job := jobs.get(entry.task.job):
                     job.tasks += 1
                 elif not entry.loads_only:
-                    start_s = max(0, claim.latest_start_s - now_s) if claim.held else start_s
-                    why = claim.held or Why(Reason.PAUSED if entry.started else reason)
-                    waited_s = now_s - entry.arrived_s
+                    start_s = max(start_s, claim.latest_start_s - now_s) if claim.held else start_s
+                    why, waited_s = line.why_waiting(claim, entry), now_s - entry.arrived_s
                     jobs[entry.task.job] = QueuedJob(entry.task, waited_s, start_s, why)
         return list(jobs.values())
+
+    def _busy_s(self, line: Line) -> float:
+        """Until what the line waits for is over. A load is part of its claims."""
+        now_s, changing = self._now_s(), self._residency.changing
+        if running := line.running:
+            run_s = self._seat.models[running.task.model].costs.run_s(running.task)
+            return seconds_left(run_s, now_s - running.running_since_s)
+        if line.reason is Reason.SWITCHING and changing and changing.state is ModelState.UNLOADING:
+            unload_s = changing.costs.expected_unload_s
+            return seconds_left(unload_s, now_s - changing.active_at_s)
+        if line.reason is Reason.SWITCHING and changing and not line.starts_with(changing.name):
+            return self._residency.switch_s(changing, now_s)
+        until_s = self._seat.waiting.lingers_until_s if line.reason is Reason.LINGERING else None
+        return max(0, (until_s or now_s) - now_s)
 
     def why_refused(self, task: Task) -> Why | None:
         return self._seat.why_refused(task, self._now_s())
@@ -123,12 +134,12 @@ class SeatView:
 
     def why_cannot_join(self, joining: str, resident: str) -> Why | None:
         model, other = self._seat.models[joining], self._seat.models[resident]
-        return self._residency.admission.why_cannot_join(model, [other], self._now_s())
+        return self._residency.admission.why_cannot_join(model, [other])
 
     def generator_and_judge_fit(self) -> bool | None:
-        return self._residency.generator_and_judge_fit(self._now_s())
+        return self._residency.generator_and_judge_fit()
 
     def would_displace(self, model: str) -> bool:
         """Whether this model would evict another, or keep the generator from coming back."""
-        eviction = self._residency.eviction(self._seat.models[model], self._now_s())
+        eviction = self._residency.eviction(self._seat.models[model])
         return self._seat.generator_displaced or eviction is not None

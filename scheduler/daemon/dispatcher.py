@@ -5,7 +5,6 @@ import logging
 import math
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,7 +23,7 @@ from scheduler.daemon.outside import OutsideChanges
 from scheduler.daemon.refusals import refusal
 from scheduler.daemon.storage.history import History
 from scheduler.engines.engine_set import EngineSet
-from scheduler.engines.work import Call, CallEvent, Done, LoadOnly, Order, Outcome, Step
+from scheduler.engines.work import Call, CallEvent, Done, LoadOnly, Order, Outcome, Read, Step
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
 from scheduler.memory.sensor import SENSOR_ERRORS, Sensor
@@ -105,7 +104,7 @@ class Dispatcher:
         footprints, foreign = self._footprints(), self._engines.foreign_models()
         self._sampled_s, sample = now_s(), None
         try:
-            sample = replace(self._sensor.sample(footprints, now_s()), foreign=foreign)
+            sample = self._sensor.sample(footprints, now_s(), foreign)
             self.sensor_error = None
         except SENSOR_ERRORS as error:
             if self.sensor_error is None:
@@ -137,8 +136,17 @@ class Dispatcher:
         return dict(found.values())
 
     def _add_model(self, model: str, facts: ModelFacts) -> None:
+        if (known := self._seat.models.get(model)) and known.facts.fingerprint != facts.fingerprint:
+            self._ask_again(model)
         self._tell(events.Prepared(model, facts, self._history.costs(model, facts.identity)))
         self.sample(just_prepared=model)
+
+    def _ask_again(self, model: str) -> None:
+        """A waiting read was made for the old weights: its lesson may not fit the new ones."""
+        error = HotseatError(Fault.ENGINE_AWAY, f"The weights of {model} changed while it waited.")
+        for one in reversed([one for tasks in self._open.values() for one in tasks.values()]):
+            if one.task.model == model and isinstance(one.work, Read) and not one.started:
+                self.end_early(one, error)
 
     def _tell(self, event: events.Event) -> None:
         if self._closed:

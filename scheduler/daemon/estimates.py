@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from scheduler.engines.work import USUAL_BYTES_PER_TOKEN, shared_length
 
 NEWEST_WEIGHT = 0.2
+# A template adds tokens that no byte accounts for. They swamp a short prompt's own.
+LEAST_TELLING_BYTES = 256
+FULLY_TELLING_BYTES = 2048
 
 
 class TokenEstimator:
@@ -22,7 +25,10 @@ class TokenEstimator:
         return round((len(text) - shared) * depth_share / self._bytes_per_token) + 1
 
     def learn(self, text: bytes, tokens: int, first_of_job: bool) -> None:
+        if len(text) < LEAST_TELLING_BYTES:
+            return
         if first_of_job:
             self._recent.append(text)
-        if tokens and text:
-            self._bytes_per_token += NEWEST_WEIGHT * (len(text) / tokens - self._bytes_per_token)
+        if tokens:
+            weight = NEWEST_WEIGHT * min(1, len(text) / FULLY_TELLING_BYTES)
+            self._bytes_per_token += weight * (len(text) / tokens - self._bytes_per_token)

@@ -1,5 +1,7 @@
 """Puts the core's reasons for ending a task into words."""
 
+import math
+
 from scheduler.core.actions import Reason, Why
 from scheduler.errors import Fault, HotseatError
 from scheduler.units import MIB, size
@@ -20,21 +22,29 @@ def refusal(model: str, why: Why) -> HotseatError:
             return HotseatError(
                 Fault.NO_ROOM,
                 f"{model} needs {sizes['needed']}, which is {short} more than "
-                f"{_limit(why, sizes)}.",
+                f"{_limit(why, sizes)}. If it needs less, give its `footprint` in the settings.",
             )
         case Reason.THRASHING if "retry_in_s" in numbers:
             return HotseatError(
                 Fault.NO_ROOM,
-                f"Loading {model} made the machine thrash. It needs {sizes['needed']} and there is "
-                f"room for {sizes['room']}. Close other programs, or {SMALLER}. It will be tried "
-                f"again once there is more room, or in {numbers['retry_in_s']:.0f} s.",
+                f"Loading {model} made the machine thrash. It needs {sizes['needed']} and a "
+                f"reserve of {sizes['reserve']}, and there is room for {sizes['room']}. Close "
+                f"other programs, or {SMALLER}. It will be tried again once there is more room, "
+                f"or in {math.ceil(numbers['retry_in_s'])} s.",
             )
         case Reason.THRASHING:
             return HotseatError(
                 Fault.NO_ROOM,
-                f"{model} was stopped because it made the machine thrash, with "
-                f"{sizes['swap_out_bytes_per_s']}/s going to swap. Close other programs, or "
-                f"{SMALLER}.",
+                f"{model} was stopped because the machine was thrashing: "
+                f"{sizes['read_back_bytes_per_s']}/s of memory had to be read back, and work that "
+                f"usually takes {numbers['usual_s']:.1f} s had taken {numbers['took_s']:.1f} s. "
+                f"Close other programs, or {SMALLER}.",
+            )
+        case Reason.UNLOAD_FAILED:
+            return HotseatError(
+                Fault.STALLED,
+                f"{model} cannot load, because the model before it had not left memory after "
+                f"{numbers['stalled_s']:.0f} s. `hotseat status` shows that model's process.",
             )
         case Reason.BYPASS:
             return HotseatError(

@@ -80,6 +80,7 @@ class LinuxReader:
             compressed_bytes=int(pages.get("zswpout", 0)) * self._page_bytes,
             refault_bytes=int(refaults) * self._page_bytes,
             stall_s=self._stall_s(),
+            decompressed_bytes=int(pages.get("zswpin", 0)) * self._page_bytes,
         )
 
     def _stall_s(self) -> float:

@@ -5,6 +5,8 @@ and page-outs, which include ordinary file reads.
 """
 
 import struct
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple, Protocol
 
 from scheduler.memory.sample import Footprint, KernelLevel, Levels, Paging
@@ -58,8 +60,8 @@ class Kernel(Protocol):
 class MacReader:
     """Reads memory, paging and footprints on macOS."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        self._kernel = kernel
+    def __init__(self, kernel: Kernel, ask_metal: Callable[[], int] = lambda: 0) -> None:
+        self._kernel, self._ask_metal = kernel, cache(ask_metal)
         self._page_bytes = kernel.page_bytes()
         self._total_bytes = self._integer("hw.memsize")
 
@@ -80,6 +82,8 @@ class MacReader:
             swap_in_bytes=vm.swapins * page,
             swap_out_bytes=vm.swapouts * page,
             compressed_bytes=vm.compressions * page,
+            decompressed_bytes=vm.decompressions * page,
+            refault_bytes=vm.pageins * page,
         )
         return levels, paging
 
@@ -89,13 +93,13 @@ class MacReader:
         return Footprint(weights_bytes, anonymous_bytes, "weights' size and phys_footprint")
 
     def _gpu_limit_bytes(self) -> int | None:
-        """Metal's working set: the user's override, or else the system's share of memory."""
+        """Metal's working set: the user's override, Metal's own figure, or its usual share."""
         if not self._integer("hw.optional.arm64"):
             return None
         if override_mib := self._integer("iogpu.wired_limit_mb"):
             return override_mib * MIB
         total = self._total_bytes
-        return total * 3 // 4 if total > 32 * GIB else total * 2 // 3
+        return self._ask_metal() or (total * 3 // 4 if total > 32 * GIB else total * 2 // 3)
 
     def _integer(self, name: str) -> int:
         return int.from_bytes(self._kernel.sysctl(name), "little")

@@ -46,8 +46,9 @@ class Paging:
     swap_in_bytes: float = 0
     swap_out_bytes: float = 0
     compressed_bytes: float = 0
-    refault_bytes: float = 0
+    refault_bytes: float = 0  # on macOS, mapped files read for the first time as well
     stall_s: float = 0
+    decompressed_bytes: float = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +60,12 @@ class Sample:
     footprints: Mapping[str, Footprint] = field(default_factory=dict)
     # Models that other programs have loaded in an engine that we share.
     foreign: Mapping[str, Footprint] = field(default_factory=dict)
+    wired_weights_bytes: int = 0  # those have left the file cache
+
+    @property
+    def weights_bytes(self) -> int:
+        models = (*self.footprints.values(), *self.foreign.values())
+        return sum(footprint.mapped_bytes for footprint in models)
 
     @property
     def foreign_bytes(self) -> int:
@@ -66,10 +73,9 @@ class Sample:
 
     @property
     def room_bytes(self) -> int:
-        """Free and reclaimable memory. Neither swap nor resident models' weights count."""
-        models = (*self.footprints.values(), *self.foreign.values())
-        weights_bytes = sum(footprint.mapped_bytes for footprint in models)
-        return self.levels.free_bytes + max(0, self.levels.cache_bytes - weights_bytes)
+        """Free and reclaimable memory, less the weights that are cached or will be read back."""
+        unwired_bytes = self.weights_bytes - self.wired_weights_bytes
+        return max(0, self.levels.free_bytes + self.levels.cache_bytes - unwired_bytes)
 
     def rates(self) -> dict[str, float]:
         """Those that show pressure, by the names that status and the history give them."""
@@ -83,6 +89,13 @@ class Sample:
     def without(self, model: str) -> "Sample":
         """As it will read once that model has gone."""
         others = dict(self.footprints)
-        freed_bytes = others.pop(model).anonymous_bytes if model in others else 0
-        levels = replace(self.levels, free_bytes=self.levels.free_bytes + freed_bytes)
-        return replace(self, levels=levels, footprints=others)
+        if (gone := others.pop(model, None)) is None:
+            return self
+        unwired_bytes = min(gone.mapped_bytes, self.wired_weights_bytes)
+        levels = replace(
+            self.levels,
+            free_bytes=self.levels.free_bytes + gone.anonymous_bytes,
+            cache_bytes=self.levels.cache_bytes + unwired_bytes,
+        )
+        wired_bytes = self.wired_weights_bytes - unwired_bytes
+        return replace(self, levels=levels, footprints=others, wired_weights_bytes=wired_bytes)

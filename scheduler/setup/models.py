@@ -4,7 +4,6 @@ import asyncio
 import shutil
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from scheduler.aliases import Json
@@ -72,7 +71,7 @@ def _sample(
     for name, model in status["models"].items() if status else ():
         held |= {name: Footprint(**model["footprint"])} if model["footprint"] else {}
     try:
-        sample = replace(sensor.sample(held, 0), foreign=engines.foreign_models())
+        sample = sensor.sample(held, 0, engines.foreign_models())
     except SENSOR_ERRORS as error:
         problem = f"The sensor fails ({error!r}), so one model is kept at a time."
         yield Finding(Level.FAULT, "memory", f"{problem} Please report this.")
@@ -84,9 +83,9 @@ def _sample(
 
 def _fit(driver: Driver, residency: Residency) -> Finding:
     name, model = driver.name, residency.models[driver.name]
-    if why := residency.admission.why_too_large(model, 0):
+    if why := residency.admission.why_too_large(model):
         return Finding(Level.FAULT, name, refusal(name, why).message)
-    needs = f"about {size(model.needed_bytes(0))} in {driver.settings.engine}"
+    needs = f"about {size(model.needed_bytes)} in {driver.settings.engine}"
     return Finding(Level.OK, name, f"It fits this machine, with {needs}.")
 
 
@@ -107,7 +106,7 @@ def _memory_notes(driver: Driver, settings: Settings, residency: Residency) -> I
 
 def _pair(settings: Settings, residency: Residency, fits: bool | None) -> Iterator[Finding]:
     if fits is None:
-        fits = residency.generator_and_judge_fit(0)
+        fits = residency.generator_and_judge_fit()
     if fits is not None:
         how = "can stay resident, as they fit" if fits else "take turns, as they do not fit"
         if settings.memory.residency == "one":

@@ -26,12 +26,13 @@ class Computing:
 
 
 class Machine:
-    """Carries out the core's actions on a virtual clock. Each takes exactly what `costs` says."""
+    """Carries out the core's actions on a virtual clock, in the times that `costs` gives."""
 
     def __init__(self, policy: Policy, costs: Mapping[str, Costs], step_s: float = STEP_S) -> None:
         self.seat = Seat(policy)
         self.view = SeatView(self.seat, lambda: self.now_s)
         self.now_s = 0.0
+        self.slowdown = 1.0  # of loads and steps that begin from now on
         self.log: list[tuple[float, events.Event | actions.Action]] = []
         self.on_answer: Callable[[Task], None] = lambda task: None
         self._costs = costs
@@ -72,6 +73,7 @@ class Machine:
         match action:
             case actions.Load(model):
                 self._loading[model], load_s = action, self._costs[model].expected_load_s
+                load_s *= self.slowdown
                 self.at(self.now_s + load_s, partial(self._end_load, action, load_s))
             case actions.Unload(model):
                 self._lose_work(model)
@@ -100,7 +102,7 @@ class Machine:
         total_s = self._costs[task.model].compute_s(task.prompt_tokens, task.decode_tokens)
         step_s = min(self._step_s, total_s - computing.done_s)
         computing.done_s = min(total_s, computing.done_s + self._step_s)
-        self.at(self.now_s + step_s, partial(self._end_step, computing, total_s))
+        self.at(self.now_s + step_s * self.slowdown, partial(self._end_step, computing, total_s))
 
     def _end_step(self, computing: Computing, total_s: float) -> None:
         task = computing.task

@@ -1,29 +1,16 @@
+from dataclasses import replace
+
 import pytest
 
-from scheduler.core.actions import Fail, KeepSpare, Load, Reason, Start, Unload, Warn
-from scheduler.core.costs import PEAK_LIFETIME_S
-from scheduler.core.events import Finished, Progressed, Sampled
-from scheduler.core.pressure import CALM_AFTER_S
-from scheduler.core.tasks import Usage
+from scheduler.core.actions import Fail, Load, Reason, Start, Unload, Warn
+from scheduler.core.costs import PEAK_STANDS_S
+from scheduler.core.events import Finished, Sampled
+from scheduler.core.models import ModelKind
 from scheduler.memory.macos import MacReader
-from scheduler.memory.sample import Footprint, KernelLevel, Levels, Paging, Sample
-from scheduler.units import GIB, MIB
-from tests.support.core import BACKGROUND, World
+from scheduler.memory.sample import Footprint, Levels, Sample
+from scheduler.units import GIB
+from tests.support.core import World, alternate, auto
 from tests.support.m1 import M1
-
-SWAPPING = Paging(swap_out_bytes=50 * MIB)
-THRASHING = Paging(swap_in_bytes=50 * MIB, swap_out_bytes=50 * MIB)
-
-
-def auto(until_s=200, **arguments):
-    world = World(one_resident=False, **arguments)
-    world.watch_memory(until_s)
-    return world
-
-
-def alternate(world, times=5, start_s=0):
-    for turn in range(2 * times):
-        world.send("AB"[turn % 2], at_s=start_s + 5 * turn)
 
 
 def test_a_roomy_machine_pays_for_no_switches():
@@ -50,6 +37,9 @@ def test_a_pair_that_does_not_fit_takes_turns(arguments, reason):
 
 def test_only_as_many_models_leave_as_must_and_the_least_recent_first():
     world = auto(sizes_gib=(5, 5, 5))
+    world.others_gib = 0
+    for model in world.seat.models.values():
+        model.facts = replace(model.facts, stated_bytes=5 * GIB)
     world.send("A"), world.send("B", at_s=5), world.send("A", at_s=10), world.send("C", at_s=15)
     world.run()
     assert world.models_of(Unload) == "B"
@@ -101,80 +91,54 @@ def test_an_oversized_model_is_refused_without_evicting_anything():
     assert not world.all(Unload)
 
 
-def test_the_measured_peak_replaces_the_estimate_and_then_expires():
-    world = auto(until_s=10)
+def test_a_peak_stands_for_an_hour_and_then_the_next_task_corrects_it():
+    world = auto(until_s=PEAK_STANDS_S + 30)
     world.held_gib["A"] = 3
-    world.send("A")
-    world.run()
+    world.send("A"), world.send("A", at_s=600), world.send("A", at_s=PEAK_STANDS_S + 20)
+    world.change(8, held_gib={"A": 4.5}), world.change(10, held_gib={"A": 3})
     model = world.seat.models["A"]
-    assert model.needed_bytes(10) == 3 * GIB
-    assert model.needed_bytes(10 + PEAK_LIFETIME_S) == 4 * GIB
+    for until_s, needed_gib in ((5, 3), (PEAK_STANDS_S + 19, 4.5), (PEAK_STANDS_S + 22, 3)):
+        world.run(until_s)
+        assert model.needed_bytes == needed_gib * GIB
 
 
-def test_pressure_sheds_the_spare_then_idle_models_then_holds_background_work():
-    world = auto(until_s=100)
+def test_a_moment_over_the_budget_does_not_keep_a_model_from_loading_again():
+    world = auto(budget_bytes=int(4.2 * GIB), idle_unload_s=20)
     world.send("A")
-    world.change(19.9, per_s=SWAPPING), world.change(39.9, per_s=Paging())
-    sweep = world.send("B", at_s=25, priority=BACKGROUND)
-    normal = world.send("A", at_s=30)
-    world.run(until_s=26)
-    assert (world.when(KeepSpare), world.when(Unload)) == (20, 20.5)
-    assert world.view.why_held_up("B").reason is Reason.PRESSURE
+    world.change(8, held_gib={"A": 4.5}), world.change(10, held_gib={"A": 4})
+    again = world.send("A", at_s=60)
     world.run()
-    assert world.when(Start, normal) == 32
-    assert 39.5 + CALM_AFTER_S <= world.when(Start, sweep) <= 42 + CALM_AFTER_S
-    assert [action.keep for action in world.all(KeepSpare)] == [False, True]
+    assert world.when(Finished, again) == 63
 
 
-def test_held_background_work_still_starts_within_its_bound():
-    world = auto(until_s=400)
-    world.kernel_level = KernelLevel.WARN
-    task = world.send("A", at_s=10, priority=BACKGROUND)
+def test_a_model_joins_on_its_estimate_only_with_room_for_twice_that():
+    world = auto(sizes_gib=(5, 5))
+    alternate(world)
+    world.run(until_s=4)
+    assert world.view.why_cannot_join("B", "A").reason is Reason.UNMEASURED
     world.run()
-    assert world.when(Start, task) == pytest.approx(310)
+    assert world.models_of(Load) == "ABA"
+    assert world.view.residents() == ["A", "B"]
 
 
-def test_one_strained_sample_costs_only_the_spare():
-    world = auto()
-    world.send("A")
-    world.change(19.9, per_s=SWAPPING), world.change(20.1, per_s=Paging())
-    world.run()
-    assert world.all(KeepSpare) and not world.all(Unload)
-
-
-def test_old_swap_and_pages_coming_back_trigger_nothing():
-    world = World(one_resident=False)
-    levels = Levels(16 * GIB, 12 * GIB, 0, swap_used_bytes=17 * GIB)
-    for second in range(60):
-        world.at(second, Sampled(Sample(levels, Paging(swap_in_bytes=100 * MIB))))
+@pytest.mark.parametrize(("stated_bytes", "loads"), [(None, 10), (GIB, 2)])
+def test_a_model_that_cannot_be_measured_stays_alone_unless_its_size_is_given(stated_bytes, loads):
+    world = auto(sizes_gib=(1, 1))
+    world.unseen = {"A"}
+    model = world.seat.models["A"]
+    model.facts = replace(model.facts, stated_bytes=stated_bytes)
     alternate(world)
     world.run()
-    assert not world.all(Unload | KeepSpare)
+    assert len(world.all(Load)) == loads and model.costs.peak is None
 
 
-def test_a_loads_own_paging_is_not_pressure():
+def test_a_prompt_cache_that_fills_is_no_leak():
     world = auto()
-    world.per_s = SWAPPING
-    world.change(3.1, per_s=Paging())
-    world.send("A", at_s=-1)
+    world.add_model("O", 4, ModelKind.GENERATES, prompt_cache_bytes=8 * GIB)
+    world.send("O")
+    world.change(10, held_gib={"O": 12}), world.change(100, held_gib={"O": 13.5})
     world.run()
-    assert not world.all(Unload | KeepSpare)
-
-
-def test_no_model_joins_one_whose_own_load_has_strained_the_machine():
-    world = auto()
-    world.send("A", run_s=0.1), world.send("B")
-    world.change(1, kernel_level=KernelLevel.WARN)
-    world.run(until_s=3)
-    assert [(a.model, a.why.reason) for a in world.all(Unload)] == [("A", Reason.PRESSURE)]
-
-
-def test_lasting_pressure_does_not_make_a_busy_model_flap():
-    world = auto(until_s=600)
-    world.change(5, kernel_level=KernelLevel.WARN)
-    world.client("A", 50, gap_s=10)
-    world.run(until_s=500)
-    assert len(world.all(Load)) == 2
+    assert world.when(Warn) == 100.5
 
 
 def test_a_pair_parts_when_room_runs_out_and_does_not_rejoin_at_the_same_edge():
@@ -186,45 +150,6 @@ def test_a_pair_parts_when_room_runs_out_and_does_not_rejoin_at_the_same_edge():
     assert len(world.seat.residency.residents) == 1
 
 
-def test_a_load_that_thrashes_is_stopped_and_tried_again_once_there_is_room():
-    world = auto(load_s=10)
-    world.others_gib, world.per_s = 13, THRASHING
-    task = world.send("A", at_s=0.1)
-    world.change(3.1, per_s=Paging()), world.change(20, others_gib=2)
-    world.run()
-    assert world.all(Unload)[0].why.reason is Reason.THRASHING
-    assert [at_s for at_s, item in world.log if isinstance(item, Load)] == [0.1, 20.5]
-    assert world.when(Finished, task)
-
-
-def test_a_shortage_that_lasts_ends_the_job_at_its_bound_and_is_then_forgotten():
-    world = auto(load_s=4, until_s=400)
-    world.per_s = THRASHING
-    first, other, later = world.send("A"), world.send("B", at_s=5), world.send("A", at_s=300)
-    world.change(2.7, per_s=Paging())
-    world.run()
-    assert world.all(Fail)[0].why.reason is Reason.THRASHING
-    assert 20 < world.when(Fail, first) <= 30
-    assert world.when(Finished, other) < 15
-    assert world.when(Finished, later)
-
-
-def test_without_swap_thrashing_is_seen_in_weights_being_read_again():
-    world = auto(load_s=30)
-    world.others_gib, world.per_s = 13, Paging(refault_bytes=2 * GIB)
-    world.send("A")
-    world.run(until_s=20)
-    assert world.all(Unload)[0].why.reason is Reason.THRASHING
-
-
-def test_with_room_to_spare_another_programs_file_reads_do_not_stop_a_load():
-    world = auto(load_s=30)
-    world.per_s = Paging(refault_bytes=2 * GIB)
-    task = world.send("A")
-    world.run(until_s=40)
-    assert world.when(Finished, task) and not world.all(Unload)
-
-
 def test_a_growing_worker_is_reported_and_recycled_between_tasks():
     world = auto()
     world.send("A")
@@ -233,7 +158,7 @@ def test_a_growing_worker_is_reported_and_recycled_between_tasks():
     world.run()
     assert world.all(Warn)[0].why.reason is Reason.GROWING
     assert world.when(Finished, long) == world.when(Unload) < world.when(Start, after)
-    assert world.seat.models["A"].needed_bytes(100) == 4 * GIB
+    assert world.seat.models["A"].needed_bytes == 4 * GIB
 
 
 def test_a_runaway_that_never_yields_is_ended_at_the_stall_limit():
@@ -243,18 +168,6 @@ def test_a_runaway_that_never_yields_is_ended_at_the_stall_limit():
     world.change(9.9, held_gib={"A": 7})
     world.run()
     assert world.when(Fail, endless) == 30
-
-
-@pytest.mark.parametrize(("level", "recycled"), [(KernelLevel.WARN, 1), (KernelLevel.NORMAL, 0)])
-def test_speed_that_collapses_is_a_fault_only_under_pressure(level, recycled):
-    world = auto(until_s=16)
-    world.send("A")
-    task = world.send("A", at_s=5, run_s=10)
-    world.change(6, kernel_level=level)
-    world.at(9.2, Progressed(task.id, Usage(evaluated_tokens=10, prefill_s=4)))
-    world.run()
-    assert [action.why.reason for action in world.all(Warn)] == [Reason.COLLAPSED] * recycled
-    assert len(world.all(Unload)) == recycled
 
 
 def test_a_slow_load_is_no_stall_while_it_takes_more_memory():

@@ -193,15 +193,15 @@ def test_a_dead_worker_fails_only_its_own_task():
     assert world.when(Finished, next_one)
 
 
-@pytest.mark.parametrize(("fault", "failures"), [(Fault.BAD_MODEL_FILE, 3), (Fault.WORKER_DIED, 1)])
-def test_a_failed_load_fails_its_waiters_only_if_another_try_is_hopeless(fault, failures):
+@pytest.mark.parametrize("fault", [Fault.BAD_MODEL_FILE, Fault.WORKER_DIED])
+def test_one_failed_load_answers_all_who_wait_for_it(fault):
     world = World()
-    for model in "AAAB":
+    for model in "A" * 54 + "B":
         world.send(model)
     world.at(1, LoadFailed("A", error := HotseatError(fault, "The engine's own words.")))
     world.run()
-    assert [failed.error for failed in world.all(Fail)] == [error] * failures
-    assert len(world.all(Finished)) == 4 - failures
+    assert [failed.error for failed in world.all(Fail)] == [error] * 54
+    assert (world.models_of(Load), len(world.all(Finished))) == ("AB", 1)
 
 
 def test_a_load_that_stalls_is_stopped():

@@ -33,7 +33,7 @@ conditions = st.sampled_from(
     [
         {"per_s": Paging(), "kernel_level": KernelLevel.NORMAL},
         {"per_s": Paging(swap_out_bytes=50 * MIB)},
-        {"per_s": Paging(50 * MIB, 50 * MIB)},
+        {"per_s": Paging(50 * MIB, 50 * MIB), "others_gib": 14, "slowdown": 10},
         {"kernel_level": KernelLevel.WARN},
         {"others_gib": 9},
         {"others_gib": 1},
@@ -62,7 +62,7 @@ def play(sends, troubles, one_resident):
     for name in "TU":
         world.add_model(name, 3, ModelKind.GENERATES, idle_unload_s=20, process_key="weights")
     world.watch_memory(80)
-    world.change(70, per_s=Paging(), kernel_level=KernelLevel.NORMAL)
+    world.change(70, per_s=Paging(), kernel_level=KernelLevel.NORMAL, slowdown=1)
     world.at(120, lambda: world.tell(events.Sampled(world.sample())))
     tasks = [world.send(*send) for send in sends]
     for at_s, kind, what in troubles:
@@ -205,6 +205,7 @@ def test_the_random_faults_do_happen():
         Reason.BYPASS,
         Reason.UNLOAD_FAILED,
         Reason.LOST,
+        Reason.THRASHING,
         "E",
         "R",
     } <= seen.keys()
@@ -227,7 +228,7 @@ def test_every_task_ends_exactly_once(sends, troubles, one):
             case actions.Start(task):
                 assert not ends[task.id]
     assert ends == {task.id: 1 for task in tasks}
-    assert len(world.seat.queue) == 0 and not world.seat.computing
+    assert len(world.seat.tasks.queue) == 0 and not world.seat.tasks.computing
 
 
 @seeded

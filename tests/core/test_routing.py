@@ -10,8 +10,7 @@ from scheduler.core.actions import Reason, Why
 from scheduler.core.routing import Role, RoutingRule
 from scheduler.core.tasks import Task
 from scheduler.errors import Fault
-from scheduler.memory.sample import KernelLevel
-from tests.support.core import TOKENS_PER_S, World
+from tests.support.core import THRASHING, TOKENS_PER_S, World
 
 OWN_THRESHOLD = RoutingRule(threshold_fits_judge=False)
 NO_WORSE = RoutingRule(judge_is_no_worse=True)
@@ -100,9 +99,9 @@ def test_a_close_call_stays_with_the_generator_where_the_judge_cannot_be_had():
     assert kept(world, fit=Question(), unfit=unfit) == {"unfit": Reason.JUDGE_CANNOT_TAKE}
     assert kept(world, late=Question(deadline_at_s=5)) == {"late": Reason.DEADLINE}
     assert kept(with_resident("A", judge=None), any=Question()) == {"any": Reason.NO_JUDGE}
-    world.kernel_level = KernelLevel.WARN
-    world.watch_memory(10)
-    world.run(until_s=10)
+    world.others_gib, world.per_s = 15, THRASHING
+    world.watch_memory(20)
+    world.run(until_s=20)
     assert kept(world, any=Question()) == {"any": Reason.PRESSURE}
 
 

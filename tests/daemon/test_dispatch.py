@@ -42,6 +42,35 @@ async def test_each_job_gets_the_error_of_its_own_model(folder):
         assert (await failure(daemon.judge(noul("die")))).message == "gen died."
 
 
+async def test_a_judge_that_dies_while_it_loads_is_loaded_once_for_all_close_calls(folder):
+    async with virtual(folder) as daemon:
+        daemon.drivers["judge"].faults["load"] = HotseatError(Fault.WORKER_DIED, "It died.")
+        reply = await daemon.judge(noul("gen=0.5", questions=54))
+    assert (len(reply["answers"]), daemon.loads()["judge"]) == (54, 1)
+
+
+async def test_short_chats_do_not_get_a_quick_judgment_refused(folder):
+    async with virtual(folder) as daemon:
+        daemon.drivers["gen"].template_tokens = 40
+        text = "steps=20 " + "word " * 200
+        await daemon.judge(noul(f"a {text}"))
+        for number in range(10):
+            await daemon.chat(chat(f"Hi {number}"))
+        assert await daemon.judge(noul(f"b {text}", deadline_s=0.5))
+
+
+async def test_a_read_that_waits_is_made_afresh_if_the_weights_change(folder):
+    async with virtual(folder) as daemon:
+        busy = daemon.judge(noul("steps=100", "judge"))
+        await asyncio.sleep(1)
+        waiting = daemon.judge(noul("first", "gen"))
+        await asyncio.sleep(0.5)
+        daemon.drivers["gen"].fingerprint = "new"
+        await asyncio.gather(busy, waiting, daemon.judge(noul("second", "gen")))
+    first, second = (call.work.prompt.flat() for call in daemon.drivers["gen"].calls)
+    assert b"second" in first and b"first" in second
+
+
 async def test_nothing_loads_in_the_place_of_a_model_that_will_not_leave(folder):
     async with virtual(folder) as daemon:
         await daemon.judge(noul())

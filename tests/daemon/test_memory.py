@@ -34,7 +34,8 @@ def test_both_stay_when_they_fit_and_pressure_sheds_everything_in_turn(folder):
     set_memory(folder)
     with fake(folder, memory=AUTO) as daemon:
         assert (both(daemon)["loads"], len(workers(daemon))) == (2, 3)
-        set_memory(folder, kernel_level="warn")
+        thrashing = {"swap_in_bytes": 50 * MIB, "swap_out_bytes": 50 * MIB}
+        set_memory(folder, free_bytes=2 * GIB, per_s=thrashing)
         until(lambda: not workers(daemon))
         until(lambda: daemon.client.status()["memory"]["pressure"] == "hold")
         account = daemon.client.judge(noul("gen=0.5"))["hotseat"]

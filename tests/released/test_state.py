@@ -8,14 +8,15 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
-from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 
+from scheduler.core.costs import Costs
 from scheduler.daemon.storage.history import History
 from scheduler.daemon.storage.profile import profiled_costs
 from scheduler.evaluation.store import AnswerStore
+from scheduler.memory.sample import Footprint
 from tests.support.daemons import command, real
 from tests.support.lasting import all_ended
 
@@ -53,7 +54,8 @@ def test_costs_the_profile_and_the_answers_of_eval_are_read(folder, said):
     state = folder / "state"
     with closing(History(state)) as history:
         for costs in said["costs"]:
-            assert asdict(history.costs(costs.pop("model"), costs.pop("identity"))) == costs
+            read = history.costs(costs.pop("model"), costs.pop("identity"))
+            assert read == Costs(**costs | {"peak": Footprint(**costs["peak"])})
     measured = json.loads((state / "profile.json").read_text())["models"]
     assert {key: costs.load_s for key, costs in profiled_costs(state).items()} == {
         (name, model["identity"]): model["load_s"] for name, model in measured.items()

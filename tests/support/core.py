@@ -12,24 +12,31 @@ from scheduler.core.tasks import Priority, Task
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint, KernelLevel, Levels, Paging, Sample
 from scheduler.simulation.machine import Machine
-from scheduler.units import GIB
+from scheduler.units import GIB, MIB
 
 INTERACTIVE, NORMAL, BACKGROUND = Priority
 TOKENS_PER_S = 100
 STEP_S = 0.5
+SWAPPING = Paging(swap_out_bytes=50 * MIB)
+THRASHING = Paging(swap_in_bytes=50 * MIB, swap_out_bytes=50 * MIB)
+SHORT_OF_ROOM = 11  # GiB that other programs hold, beside one model
 
 
 class World(Machine):
     """Models A, B and C. A load takes 2 s and an unload 0.1 s, unless told otherwise."""
 
-    def __init__(self, load_s=2, sizes_gib=(4, 4, 4), idle_unload_s=math.inf, **policy):
+    def __init__(
+        self, load_s=2, sizes_gib=(4, 4, 4), idle_unload_s=math.inf, step_s=STEP_S, **policy
+    ):
         costs = Costs(load_s, 0.1, TOKENS_PER_S, 10)
         super().__init__(
-            Policy(**({"one_resident": True} | policy)), dict.fromkeys("ABC", costs), STEP_S
+            Policy(**({"one_resident": True} | policy)), dict.fromkeys("ABC", costs), step_s
         )
         for name, size_gib in zip("ABC", sizes_gib, strict=False):
             self.tell(events.Prepared(name, ModelFacts(int(size_gib * GIB), idle_unload_s), costs))
         self.ids, self.stuck, self.foreign_gib = count(), set(), {}
+        self.hung = set()
+        self.unseen = set()  # models whose footprints are guesses
         self.held_gib = dict(zip("ABC", sizes_gib, strict=False))
         self.others_gib, self.per_s, self.kernel_level = 2, Paging(), KernelLevel.NORMAL
 
@@ -48,8 +55,10 @@ class World(Machine):
         self.tell(events.LoadedOutside(name, ours=name in self.seat.models))
 
     def _carry_out(self, action):
-        """The next unload of a model in `stuck` fails."""
-        if isinstance(action, Unload) and action.model in self.stuck:
+        """The next unload of a model in `stuck` fails. That of one in `hung` never ends."""
+        if isinstance(action, Unload) and action.model in self.hung:
+            self._lose_work(action.model)
+        elif isinstance(action, Unload) and action.model in self.stuck:
             self.stuck.remove(action.model)
             self._lose_work(action.model)
             error = HotseatError(Fault.STALLED, "It is still there.")
@@ -83,7 +92,10 @@ class World(Machine):
 
     def sample(self, also=None):
         def footprints(sizes_gib):
-            return {name: Footprint(0, int(gib * GIB), "test") for name, gib in sizes_gib.items()}
+            return {
+                name: Footprint(0, int(gib * GIB), "test", name not in self.unseen)
+                for name, gib in sizes_gib.items()
+            }
 
         present = (ModelState.RESIDENT, ModelState.LOADING)
         ours = {
@@ -111,3 +123,15 @@ class World(Machine):
             if isinstance(item, kind) and (task is None or task_id == task.id):
                 return at_s
         return None
+
+
+def auto(until_s=200, **arguments):
+    """A world in which models may be resident together."""
+    world = World(one_resident=False, **arguments)
+    world.watch_memory(until_s)
+    return world
+
+
+def alternate(world, times=5, start_s=0):
+    for turn in range(2 * times):
+        world.send("AB"[turn % 2], at_s=start_s + 5 * turn)

@@ -2,6 +2,8 @@
 
 import json
 import sys
+import time
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -16,13 +18,17 @@ WORKER = (sys.executable, "-P", str(Path(__file__).with_name("fake_worker.py")))
 
 class ScriptedReader:
     def __init__(self, script):
-        self.script = script
+        self.script, self.totals, self.read_at_s = script, Counter(), time.monotonic()
         self.footprint = system_reader().footprint
 
     def read(self):
         levels = json.loads(self.script.read_text())
         levels["kernel_level"] = KernelLevel(levels.get("kernel_level", "normal"))
-        return Levels(**levels), Paging()
+        now_s = time.monotonic()
+        for name, per_s in levels.pop("per_s", {}).items():
+            self.totals[name] += per_s * (now_s - self.read_at_s)
+        self.read_at_s = now_s
+        return Levels(**levels), Paging(**self.totals)
 
 
 if __name__ == "__main__":

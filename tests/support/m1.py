@@ -16,6 +16,7 @@ def laid_out(size, fields):
 class M1:
     def __init__(self, **sysctls):
         self.swapouts = 6987980
+        self.pages = {"free": 355378, "wired": 143109, "file_backed": 148451}
         self.sysctls = {
             "hw.memsize": laid_out(8, {0: (8, 16 * GIB)}),
             "hw.optional.arm64": laid_out(4, {0: (4, 1)}),
@@ -30,8 +31,9 @@ class M1:
         return 16384
 
     def vm_statistics(self):
-        counts = {0: 355378 + 56413, 4: 222569, 8: 166967, 12: 143109, 88: 3946, 92: 56413}
-        counts |= {128: 55586, 136: 148451, 140: 297498}
+        free, wired, file_backed = self.pages.values()
+        counts = {0: free + 56413, 4: 222569, 8: 166967, 12: wired, 88: 3946, 92: 56413}
+        counts |= {128: 55586, 136: file_backed, 140: 297498}
         totals = {32: 18811038, 40: 1571431, 96: 17560851, 104: 29079259, 112: 729059}
         totals[120] = self.swapouts
         narrow = {offset: (4, value) for offset, value in counts.items()}

@@ -7,6 +7,7 @@ import asyncio
 import selectors
 from concurrent.futures import Executor, Future
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -16,6 +17,7 @@ from scheduler.api import systemone
 from scheduler.api.app import make_app
 from scheduler.client import error_in
 from scheduler.core.models import ModelKind
+from scheduler.core.tasks import Usage
 from scheduler.daemon import clock
 from scheduler.daemon.daemon import Daemon
 from scheduler.daemon.storage import database
@@ -102,6 +104,7 @@ class VirtualDriver(Driver):
     def __init__(self, name, settings):
         super().__init__(name, settings)
         self.faults, self.calls, self.loads = {}, [], 0
+        self.fingerprint, self.template_tokens = "", 0
         self._on_lost, self._orders = None, {}
 
     def _fail_if_told(self, step):
@@ -110,7 +113,7 @@ class VirtualDriver(Driver):
 
     async def prepare(self):
         self._fail_if_told("prepare")
-        return self._facts(GIB, ModelKind.GENERATES)
+        return self._facts(GIB, ModelKind.GENERATES, fingerprint=self.fingerprint)
 
     def check(self, work):
         pass
@@ -152,7 +155,8 @@ class VirtualDriver(Driver):
             if order == "stop":
                 raise HotseatError(Fault.CANCELLED, "Cancelled.")
             await asyncio.sleep(STEP_S)
-            yield steering.step(done, done * STEP_S)
+            step = steering.step(done, done * STEP_S)
+            yield replace(step, usage=step.usage + Usage(reused_tokens=self.template_tokens))
         yield steering.ending()
 
     def order(self, order):
