@@ -3,11 +3,15 @@
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import ollama as official
 import psutil
 import pytest
 
+from scheduler.engines.ollama import sizing
+from scheduler.engines.ollama.details import ModelDetails
+from scheduler.engines.ollama.processes import find_runner, find_server
 from scheduler.errors import Fault
 from scheduler.launch import launch, write_settings
 from tests.support.daemons import (
@@ -153,6 +157,18 @@ def test_the_runner_is_gone_before_the_judge_loads_and_the_other_way_round(stack
                 assert judging.result()["model"] == "judge"
         daemon.client.judge(noul(model="gen"))
         assert not psutil.pid_exists(pid)
+
+
+def test_a_real_server_and_runner_show_what_sizing_needs(ollama):
+    ollama.post("/api/generate", model="writer:small")
+    shown = ollama.post("/api/show", model="writer:small")
+    runner = find_runner(ModelDetails.of(shown, "").path)
+    assert [runner.handle] == ollama.runners() and runner.cache_setting == ""
+    assert sizing.kind_of(runner.arguments) is sizing.RunnerKind.GO
+    assert find_server(ollama.http.base_url.port).handle.pid == ollama.process.pid
+    as_vision = [tensor | {"name": "v.a"} for tensor in shown["tensors"]]
+    file_bytes = Path(sizing.value_of("--model", runner.arguments)).stat().st_size
+    assert 0.8 * file_bytes < sizing.unread_bytes(as_vision) < file_bytes
 
 
 def test_a_named_model_is_adopted_and_a_stranger_stays(stack, ollama):

@@ -40,4 +40,6 @@ def test_from_nothing_to_a_routed_judgment(folder, ollama, models):
             for script in (generating, judging)
         )
     assert text["response"] and text["model"] == "writer:small"
-    assert judgment["hotseat"]["route"] == judgment["model"] and not judgment["hotseat"]["degraded"]
+    tables = {"generator": "writer-small", "judge": "smollm2-360m-instruct"}
+    assert judgment["model"] == tables[judgment["hotseat"]["route"]]
+    assert not judgment["hotseat"]["degraded"]
