@@ -33,6 +33,7 @@ class Reason(StrEnum):
     MODEL_BUSY = "model_busy", "its model is busy with earlier work"
     LINGERING = "lingering", "the resident model's next request is expected any moment"
     PAUSED = "paused", "work was paused for something more urgent"
+    ENGINE_AWAY = "engine_away", "its model's engine did not answer"
     # Why a model leaves.
     ONE_RESIDENT = "one_resident", 'the settings say residency = "one"'
     NO_SENSOR = "no_sensor", "the memory sensor had failed"

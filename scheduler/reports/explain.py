@@ -7,18 +7,16 @@ from typing import Any
 from scheduler.aliases import Json
 from scheduler.reports.reasons import because
 
+SHORTEST_WAIT_TOLD_S = 0.01
+
 
 def explanation(trail: Json, waiting: Json | None) -> list[str]:
     events: defaultdict[str, list[Json]] = defaultdict(list)
     for event in trail["events"]:
         events[event["kind"]].append(event)
     lines = [*_summary(trail["job"], events, waiting), *_routes(events["routed"])]
-    for other in trail["other_work"]:
-        lines.append(
-            f"It waited for {_count(other['jobs'], 'other job')} on {other['model']}, "
-            f"which computed for {other['compute_s']:.2f} s."
-        )
-    lines += _switches(trail["switches"])
+    lines += _waits(trail["waits"], events["arrived"])
+    lines += _departures(trail["switches"])
     lines += _work(events)
     return lines
 
@@ -37,10 +35,11 @@ def _summary(job: str, events: dict[str, list[Json]], waiting: Json | None) -> I
             f"queued, {end['load_s']:.2f} s switching models and {end['run_s']:.2f} s computing."
         )
     elif waiting:
+        start_s = round(waiting["expected_start_s"] or 0, 1)
+        forecast = f" and should start in {start_s} s" if start_s else ""
         yield (
-            f"Job {job} ({waiting['priority']}) is number {waiting['place']} in the queue and "
-            f"should start in {waiting['expected_start_s']:.1f} s: "
-            f"{because(waiting['waiting_for'])}."
+            f"Job {job} ({waiting['priority']}) is number {waiting['place']} in the queue"
+            f"{forecast}: {because(waiting['waiting_for'])}."
         )
     else:
         yield f"Job {job} has not ended."
@@ -58,16 +57,44 @@ def _routes(routed: list[Json]) -> Iterator[str]:
         yield f"{model} answered {_count(len(group), 'question')}{marked} because {reason}."
 
 
-def _switches(switches: list[Json]) -> Iterator[str]:
-    for event in switches:
-        model = event["model"]
-        match event["kind"]:
+def _waits(waits: list[Json], arrivals: list[Json]) -> Iterator[str]:
+    for wait in waits:
+        model, first, took = wait["model"], wait["first"], f"{wait['seconds']:.2f} s"
+        if wait["seconds"] < SHORTEST_WAIT_TOLD_S and wait["cause"] != "load":
+            continue
+        match wait["cause"]:
+            case "other_jobs":
+                was_there = first["at_s"] <= arrivals[0]["at_s"]
+                seated = f" Job {first['job']} was computing when it arrived." if was_there else ""
+                jobs = _count(wait["jobs"], "other job")
+                yield f"It waited {took} for {jobs} on {model}.{seated}"
+            case "load":
+                yield f"Loading {model} took {took} of its wait."
             case "unload":
-                yield f"{model} had to leave because {because(event)}."
-            case "loaded":
-                yield f"Loading {model} took {event['seconds']:.2f} s."
-            case "lost":
-                yield f"The worker of {model} died."
+                yield f"Unloading {model} took {took} of its wait."
+            case "reason":
+                yield f"It waited {took} because {because(first)}."
+            case "next_try":
+                yield f"It waited {took} to be tried again, after {first['reason']}."
+            case "daemon_down":
+                yield f"It waited {took} for the daemon to start again."
+            case "not_queued":
+                yield (
+                    f"It waited {took} outside the queue, for its model's file or engine to be "
+                    "ready, or for the same question in another job."
+                )
+
+
+def _departures(switches: list[Json]) -> Iterator[str]:
+    alike: defaultdict[tuple[str, ...], list[Json]] = defaultdict(list)
+    for event in switches:
+        alike[event["kind"], event["model"], event["reason"]].append(event)
+    for (kind, model, _), group in alike.items():
+        times = f" {len(group)} times" if len(group) > 1 else ""
+        if kind == "unload":
+            yield f"{model} had to leave{times} because {because(group[0], with_numbers=not times)}."
+        elif kind == "lost":
+            yield f"The worker of {model} died{times}."
 
 
 def _work(events: dict[str, list[Json]]) -> Iterator[str]:

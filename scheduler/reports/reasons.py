@@ -5,7 +5,7 @@ from scheduler.core.actions import Reason
 from scheduler.units import size
 
 WORDS = {reason.value: reason.words for reason in Reason}
-NOT_NUMBERS = {"at_s", "kind", "job", "model", "reason", "task", "route", "degraded"}
+NOT_NUMBERS = {"at_s", "kind", "job", "model", "reason", "task", "priority", "route", "degraded"}
 
 
 def in_words(code: str) -> str:

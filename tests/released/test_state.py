@@ -42,7 +42,7 @@ def test_jobs_history_and_a_lesson_with_a_head_are_served(folder, models, said):
             assert (now["id"], now["result"]["model"]) == (then["id"], "small")
         else:
             assert now == then
-    assert (history, lessons) == (said["history"], said["lessons"])
+    assert said["history"].items() <= history.items() and lessons == said["lessons"]
     assert (
         answer["hotseat"] == said["answer"]["hotseat"] and answer["hotseat"]["lesson"]["head_layer"]
     )

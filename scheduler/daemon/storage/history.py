@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from scheduler.core.costs import Costs
 from scheduler.core.pressure import Stage
 from scheduler.core.tasks import Task, Usage
 from scheduler.daemon.clock import now_s
-from scheduler.daemon.storage import summaries
+from scheduler.daemon.storage import summaries, waits
 from scheduler.daemon.storage.database import DamagedError, Database, StorageError, read_only
 from scheduler.daemon.storage.profile import profiled_costs
 from scheduler.errors import Fault, HotseatError
@@ -53,6 +54,7 @@ MOST_UNWRITTEN_ROWS = 100_000
 CALM_SAMPLE_EVERY_S = 10
 STRAINED_SAMPLE_EVERY_S = 1
 STEADY_WITHIN_SHARE = 0.1
+LOOK_BACK_ROWS = 50_000  # for what had the seat when a job came
 COSTS = TypeAdapter(Costs)
 
 Row = tuple[Any, ...]
@@ -75,6 +77,7 @@ class History:
         }
         self._sampled_s, self._held_bytes = -math.inf, 0
         self.observers: list[Callable[[str, str, str, Mapping[str, Any]], None]] = []
+        self.event("began")
 
     def costs(self, model: str, identity: str) -> Costs:
         return (self._profiled | self._costs).get((model, identity), Costs())
@@ -101,7 +104,8 @@ class History:
         kind, why = type(action).__name__.lower(), action.why
         if isinstance(action, actions.TaskAction):
             task = action.task
-            self.event(kind, task.job, task.model, why.reason, task=task.id, **why.numbers)
+            lane = {"priority": task.priority} if isinstance(action, actions.Wait) else {}
+            self.event(kind, task.job, task.model, why.reason, task=task.id, **lane, **why.numbers)
         else:
             model = "" if isinstance(action, actions.KeepSpare) else action.model
             self.event(kind, "", model, why.reason, **why.numbers)
@@ -144,7 +148,7 @@ class History:
             self.error = None
 
     async def trail(self, job: str) -> Json:
-        """A job's events, and what else took the seat while it waited."""
+        """A job's events, what else took the seat while it was open, and what it waited for."""
         return await self._database.run(lambda connection: _trail(connection, job))
 
     def close(self) -> None:
@@ -190,10 +194,12 @@ def _trail(connection: sqlite3.Connection, job: str) -> Json:
     if not own:
         message = f"The history has no job {job!r}: it has not begun, or is too old."
         raise HotseatError(Fault.NOT_FOUND, message)
-    ended = own[-1]["kind"] in ("ended", "finished")
-    span = {"first": own[0]["id"], "last": own[-1]["id"] if ended else math.inf, "job": job}
+    events = [event_of(row) for row in own]
+    span = {"first": own[0]["id"], "last": _last_id(connection, own), "job": job}
     meanwhile = "FROM events WHERE id BETWEEN :first AND :last"
-    switches = connection.execute(f"SELECT * {meanwhile} AND +job IS NULL ORDER BY id", span)
+    switches = connection.execute(
+        f"SELECT * {meanwhile} AND +job IS NULL AND kind NOT IN ('wait', 'began') ORDER BY id", span
+    )
     others = connection.execute(
         "SELECT model, count(DISTINCT job) AS jobs, "
         "total(json_extract(facts, '$.prefill_s') + json_extract(facts, '$.decode_s')) "
@@ -202,10 +208,46 @@ def _trail(connection: sqlite3.Connection, job: str) -> Json:
     )
     return {
         "job": job,
-        "events": [event_of(row) for row in own],
+        "events": events,
         "switches": [event_of(row) for row in switches],
         "other_work": [dict(row) for row in others],
+        "waits": _waits(connection, span, events),
     }
+
+
+def _last_id(connection: sqlite3.Connection, own: list[sqlite3.Row]) -> float:
+    """Of the time that a job was open. One that never ended was open until the daemon died."""
+    last_id: int = own[-1]["id"]
+    if [row["kind"] for row in own if row["kind"] in ("arrived", "ended")][-1:] == ["ended"]:
+        return last_id
+    query = "SELECT min(id) FROM events WHERE id > ? AND kind = 'began'"
+    next_start_id: int | None = connection.execute(query, [last_id]).fetchone()[0]
+    return next_start_id - 1 if next_start_id else math.inf
+
+
+def _waits(connection: sqlite3.Connection, span: Json, own: list[Json]) -> list[Json]:
+    telling = f"kind IN {waits.KINDS}"
+    before = connection.execute(
+        f"SELECT *, max(id) FROM events WHERE id < :first AND id > :first - {LOOK_BACK_ROWS} "
+        f"AND {telling} GROUP BY kind, model, json_extract(facts, '$.priority') ORDER BY id",
+        span,
+    )
+    meanwhile = connection.execute(
+        f"SELECT * FROM events WHERE id BETWEEN :first AND :last AND ({telling} OR +job = :job) "
+        "ORDER BY id",
+        span,
+    )
+    now = {"kind": "now", "at_s": time.time(), "job": None, "model": ""}
+    until = [now] if span["last"] == math.inf else []
+    # A job has no event until its model is ready, but its end tells how long it took.
+    since_s = min(
+        event["at_s"] - sum(event.get(part, 0) for part in ("queued_s", "load_s", "run_s"))
+        for event in own
+        if event is own[0] or event["kind"] == "ended"
+    )
+    return waits.waits(
+        span["job"], map(event_of, before), chain(map(event_of, meanwhile), until), since_s
+    )
 
 
 def _write(
