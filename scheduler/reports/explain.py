@@ -92,7 +92,8 @@ def _departures(switches: list[Json]) -> Iterator[str]:
     for (kind, model, _), group in alike.items():
         times = f" {len(group)} times" if len(group) > 1 else ""
         if kind == "unload":
-            yield f"{model} had to leave{times} because {because(group[0], with_numbers=not times)}."
+            reason = because(group[0], with_numbers=len(group) == 1)
+            yield f"{model} had to leave{times} because {reason}."
         elif kind == "lost":
             yield f"The worker of {model} died{times}."
 
