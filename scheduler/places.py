@@ -11,6 +11,9 @@ from scheduler.aliases import Json
 from scheduler.errors import Fault, HotseatError
 
 LOCK_SUFFIX = ".lock"
+CHANGED_SETTINGS = (
+    "The settings file has changed since the daemon started. Restart the daemon to use it."
+)
 
 
 def default_state_dir() -> Path:

@@ -18,6 +18,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from scheduler import places
+from scheduler.aliases import Json
 from scheduler.core.policy import AUTO_NAMES, WAIT_BOUNDS_S, Policy
 from scheduler.core.tasks import Priority
 from scheduler.engines.settings import ModelSettings, ollama_name
@@ -96,6 +97,7 @@ class Settings(BaseSettings, EngineSettings):
     memory: MemorySettings = MemorySettings()
     audits: AuditSettings = AuditSettings()
     limits: LimitSettings = LimitSettings()
+    _file: tuple[Path, Json] | None = None  # and the values that it held
 
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
@@ -142,6 +144,16 @@ class Settings(BaseSettings, EngineSettings):
                 "interrupted for other work"
             )
 
+    def has_file_changed(self) -> bool:
+        """Since these settings were read. Only values count, not comments or the file's times."""
+        if self._file is None:
+            return False
+        path, values = self._file
+        try:
+            return values != (places.read_config(path)[1] if path.is_file() else {})
+        except (HotseatError, OSError):
+            return True
+
     @property
     def every_format(self) -> dict[str, Format]:
         return {**FORMATS, **self.formats}
@@ -179,6 +191,8 @@ def load_settings(config: Path | None = None) -> Settings:
         raise HotseatError(Fault.BAD_SETTINGS, f"Bad settings in {path}: {error}") from None
     paths = {key: places.beside(path, getattr(settings, key)) for key in ("socket", "state_dir")}
     models = {name: model.beside(path) for name, model in settings.models.items()}
+    if path.is_file() or not path.exists():  # a pipe cannot be read twice
+        settings._file = path, values
     return settings.model_copy(update=paths | {"models": models})
 
 

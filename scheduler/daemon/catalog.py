@@ -11,7 +11,7 @@ from functools import partial
 from scheduler.core import routing
 from scheduler.core.actions import Reason, Why
 from scheduler.core.models import ModelFacts
-from scheduler.core.policy import AUTO_NAMES, Policy
+from scheduler.core.policy import AUTO_NAMES
 from scheduler.daemon.clock import now_s
 from scheduler.daemon.estimates import TokenEstimator
 from scheduler.daemon.refusals import refusal, stopping
@@ -19,13 +19,16 @@ from scheduler.engines.engine_set import EngineSet
 from scheduler.engines.protocol import Driver
 from scheduler.engines.settings import ollama_name
 from scheduler.errors import Fault, HotseatError
+from scheduler.places import CHANGED_SETTINGS
 from scheduler.retrying import retry
+from scheduler.settings import Settings
 from scheduler.units import size
 
 log = logging.getLogger(__name__)
 
 ENGINE_RETRY_S = 0.5
 LOG_DOWNLOAD_EVERY_S = 5
+RECHECK_WITHIN_S = 1
 
 
 class ModelRecord:
@@ -47,11 +50,12 @@ class ModelRecord:
 class ModelCatalog:
     """Finds and prepares models: those of the settings, and others that an engine has."""
 
-    def __init__(self, engines: EngineSet, policy: Policy) -> None:
-        self._engines, self._policy = engines, policy
+    def __init__(self, engines: EngineSet, settings: Settings) -> None:
+        self._engines, self._settings, self._policy = engines, settings, settings.policy()
         self.records = {driver.name: ModelRecord(driver) for driver in engines.drivers}
         self.on_prepared: Callable[[str, ModelFacts], None] = lambda name, facts: None
         self._closed = asyncio.get_running_loop().create_future()
+        self._rechecks: dict[str, asyncio.Task[None]] = {}
 
     def named(self, name: str) -> ModelRecord | None:
         """A model goes by its table's name, or by its `name` as Ollama would compare it."""
@@ -75,9 +79,10 @@ class ModelCatalog:
         problem = f"model {name!r} not found{where}."  # Ollama's words, which clients look for
         if name in AUTO_NAMES:
             problem = "`auto` needs a `generator` or a `judge` in the settings."
-        raise HotseatError(
-            Fault.UNKNOWN_MODEL, f"{problem} The settings name: {nearest or 'no models'}."
-        )
+        message = f"{problem} The settings name: {nearest or 'no models'}."
+        if self._settings.has_file_changed():
+            message = f"{message} {CHANGED_SETTINGS}"
+        raise HotseatError(Fault.UNKNOWN_MODEL, message)
 
     async def prepare(
         self,
@@ -127,6 +132,25 @@ class ModelCatalog:
             log.error("%s", error)
         finally:
             logging_download.cancel()
+
+    async def recheck_failed(self) -> None:
+        """An error may have passed with no request to find that out. A slow check goes on."""
+
+        async def recheck(record: ModelRecord) -> None:
+            try:
+                with suppress(HotseatError):  # the record keeps it
+                    await self.prepare(record)
+            finally:
+                del self._rechecks[record.name]
+
+        begun = {
+            name: asyncio.create_task(recheck(record))
+            for name, record in self.records.items()
+            if record.error and name not in self._rechecks
+        }
+        if begun:
+            self._rechecks |= begun
+            await asyncio.wait(begun.values(), timeout=RECHECK_WITHIN_S)
 
     async def adopt_left_loaded(self) -> None:
         """Those that the settings do not list need a record too, or nothing could unload them."""

@@ -44,7 +44,7 @@ class Daemon:
         self.history = history = History(settings.state_dir)
         self.job_store = JobStore(settings.state_dir)
         self.lessons = LessonStore(settings.state_dir)
-        self.catalog = catalog = ModelCatalog(engines, policy)
+        self.catalog = catalog = ModelCatalog(engines, settings)
         self.dispatcher = dispatcher = Dispatcher(policy, catalog, engines, sensor, history)
         self.intake = intake = Intake(settings, dispatcher, history)
         self.generations = Generations(catalog, intake, dispatcher)

@@ -6,6 +6,7 @@ from rich.console import Console, RenderableType, group
 from rich.table import Table
 
 from scheduler.aliases import Json
+from scheduler.places import CHANGED_SETTINGS
 from scheduler.reports.reasons import because
 from scheduler.units import size
 
@@ -94,6 +95,8 @@ def _models(status: Json) -> Table:
 
 def _notes(status: Json) -> Iterator[str]:
     models = status["models"]
+    if status["settings_changed"]:
+        yield CHANGED_SETTINGS
     for source in {model["footprint"]["source"] for model in models.values() if model["footprint"]}:
         yield f"Rates are in tokens. Footprints are from {source}."
     for name, model in models.items():
@@ -134,11 +137,17 @@ def bypass_notes(ollama: Json) -> Iterator[str]:
         )
 
 
+def _starts_in(start_s: float | None) -> str:
+    if start_s is None:
+        return "unknown"
+    return "under 0.1 s" if start_s < 0.1 else f"{start_s:.1f} s"
+
+
 def _queue(rows: list[Json]) -> Table:
     headers = ("#", "Job", "Model", "Priority", "Waited", "Starts in", "Because")
     table = plain_table(*headers, right=range(4, 6))
     for row in rows:
-        times = (f"{row[key]:.1f} s" for key in ("waited_s", "expected_start_s"))
+        times = f"{row['waited_s']:.1f} s", _starts_in(row["expected_start_s"])
         reason = because(row["waiting_for"], with_numbers=False)
         table.add_row(str(row["place"]), row["job"], row["model"], row["priority"], *times, reason)
     return table

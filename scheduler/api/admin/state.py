@@ -12,7 +12,12 @@ disable_created_metrics()  # type: ignore[no-untyped-call]
 
 
 async def get_status(request: Request) -> Response:
-    return reply(daemon_of(request).status())
+    daemon = daemon_of(request)
+    await daemon.catalog.recheck_failed()
+    status = daemon.status()
+    if request.client:  # on the port, which every local user can reach
+        status["stale_lessons"] = []
+    return reply(status)
 
 
 async def get_metrics(request: Request) -> Response:

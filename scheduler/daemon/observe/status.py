@@ -27,7 +27,8 @@ def status(settings: Settings, catalog: ModelCatalog, dispatcher: Dispatcher) ->
                 "place": place,
                 "tasks": job.tasks,
                 "waited_s": job.waited_s,
-                "expected_start_s": job.expected_start_s,
+                # A job that waits though nothing should be ahead of it has an unknown start.
+                "expected_start_s": job.expected_start_s or None,
                 "waiting_for": job.waiting_for.as_json(),
             }
             for place, job in enumerate(queue[:MOST_LISTED_JOBS], start=1)
@@ -36,6 +37,7 @@ def status(settings: Settings, catalog: ModelCatalog, dispatcher: Dispatcher) ->
         "oldest_wait_s": max((job.waited_s for job in queue), default=0),
         "memory": {"sensor_error": dispatcher.sensor_error, **_memory(seat)},
         "loads": dispatcher.loads,
+        "settings_changed": settings.has_file_changed(),
         "generator": settings.generator,
         "judge": settings.judge,
         "fit_together": seat.generator_and_judge_fit(),

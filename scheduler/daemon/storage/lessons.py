@@ -33,10 +33,9 @@ class LessonStore:
     def named(self, name: str) -> Lesson:
         if found := self.by_name.get(name.lower()):
             return found
-        known = ", ".join(sorted(self.by_name)) or "none"
-        raise HotseatError(
-            Fault.NOT_FOUND, f"There is no lesson {name[:200]!r}. There are: {known}."
-        )
+        # Any local user can get this error on the port, so it names no other lesson.
+        message = f"There is no lesson {name[:200]!r}. `hotseat teach --list` lists them."
+        raise HotseatError(Fault.NOT_FOUND, message)
 
     def about(self, question: Question) -> Lesson | None:
         """The newest for this very question."""
