@@ -12,7 +12,7 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse
 from json import dumps, load, loads
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from scheduler.aliases import Json
 from scheduler.errors import Fault, HotseatError, invalid
@@ -159,6 +159,15 @@ class Client:
 
     def status(self) -> Json:
         return self.request("GET", "/hotseat/status", timeout_s=STATUS_TIMEOUT_S)
+
+    def retry_jobs(self, *, job: str | None = None, batch: str | None = None) -> int:
+        """Runs failed lasting jobs again: one, a batch's, or else all. Returns their number."""
+        if job is not None:
+            reply = self.request("POST", f"/hotseat/jobs/{quote(job, safe='')}/retry")
+        else:
+            query: Json = {"state": "failed"} if batch is None else {"batch": batch}
+            reply = self.request("POST", "/hotseat/jobs/retry", **query)
+        return int(reply["retried"])
 
     def judge(self, request: Json) -> Json:
         return self.request("POST", "/v1/systemone", request)

@@ -79,6 +79,7 @@ class LimitSettings(SettingsTable):
     wait_interactive: Seconds = WAIT_BOUNDS_S[Priority.INTERACTIVE]
     wait_normal: Seconds = WAIT_BOUNDS_S[Priority.NORMAL]
     wait_background: Seconds = WAIT_BOUNDS_S[Priority.BACKGROUND]
+    wait_for_model: Seconds = 3600
     keep_results: Seconds = 30 * 24 * 3600
 
 

@@ -13,6 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from scheduler.aliases import Json
 from scheduler.cli.common import Exit, given, print_json
+from scheduler.cli.jobs import JOBS, each_job
 from scheduler.cli.progress import waiting
 from scheduler.client import Client
 from scheduler.errors import Fault, HotseatError, invalid
@@ -23,10 +24,8 @@ from scheduler.rows import Row, read_rows
 from scheduler.units import MIB
 from scheduler.validation import problems
 
-JOBS = "/hotseat/jobs"
 MOST_PER_POST = 500
 MOST_BYTES_PER_POST = 2 * MIB
-PAGE = 1000
 POLL_S = 0.2
 
 
@@ -54,7 +53,7 @@ def judge_file(
     except (KeyboardInterrupt, HotseatError):
         print(f"Batch {batch} is stored. Run the same command to resume.", file=sys.stderr)
         raise
-    jobs = {job["position"]: job for job in _jobs(client, batch)}
+    jobs = {job["position"]: job for job in each_job(client, batch=batch)}
     for position, row in enumerate(rows):
         _print_row(row, jobs.get(position, {"state": "deleted"}), as_json)
     if lacking := len(rows) - sum(job["state"] == "done" for job in jobs.values()):
@@ -117,7 +116,7 @@ def _posts(requests: list[Json]) -> Iterator[tuple[int, list[Json]]]:
 
 
 def _await(client: Client, batch: str, total: int) -> None:
-    console = Console(stderr=True)
+    console, told = Console(stderr=True), set()
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, auto_refresh=False) as progress:
         bar = progress.add_task("Judging", total=total)
@@ -126,14 +125,12 @@ def _await(client: Client, batch: str, total: int) -> None:
             progress.update(bar, completed=total - left, refresh=True)
             if not left:
                 return
+            for row in client.status()["lasting_jobs"]:
+                if (cause := row["delayed_by"]) and (row["model"], cause["error_type"]) not in told:
+                    told.add((row["model"], cause["error_type"]))
+                    note = f"Jobs for {row['model']} wait: {printable(cause['message'])}"
+                    console.print(note, markup=False, highlight=False)
             time.sleep(min(2, POLL_S * (1 + left / 50)))
-
-
-def _jobs(client: Client, batch: str) -> Iterator[Json]:
-    after = 0
-    while jobs := client.request("GET", JOBS, batch=batch, after=after, limit=PAGE)["jobs"]:
-        yield from jobs
-        after = jobs[-1]["seq"]
 
 
 def _print_row(row: Row, job: Json, as_json: bool) -> None:

@@ -18,6 +18,7 @@ COMMANDS = {
     "generate": ("generate", "Write text."),
     "status": ("state", "Show memory, the models and the queue."),
     "explain": ("state", "Say why a job went where it did."),
+    "jobs": ("jobs", "List, retry, cancel or delete lasting jobs."),
     "profile": ("profile", "Measure each model on this machine."),
     "report": ("report", "Report on memory, switches and waits, with a page of plots."),
     "simulate": ("simulate", "Compare orders of work on a virtual clock."),

@@ -39,6 +39,7 @@ class ModelRecord:
         self.estimator = TokenEstimator(driver.traits.prompts_kept)
         self.facts: ModelFacts | None = None  # once it has been prepared
         self.error: HotseatError | None = None  # why it could not be prepared
+        self.failed_at_s = -math.inf  # since when
         self.last_runaway: Why | None = None
 
     @property
@@ -114,6 +115,7 @@ class ModelCatalog:
             facts, record.error = preparing.result(), None
         except HotseatError as error:
             if error.fault is not Fault.NO_ROOM:  # which is one request's fault
+                record.failed_at_s = record.failed_at_s if record.error else now_s()
                 record.error = error
             raise
         if facts != record.facts:

@@ -13,7 +13,8 @@ from scheduler.daemon.generations import Generations
 from scheduler.daemon.intake import Intake
 from scheduler.daemon.judgments.answering import Judgments
 from scheduler.daemon.judgments.audits import Auditor
-from scheduler.daemon.judgments.lasting import LastingJobs, MakeReply
+from scheduler.daemon.judgments.lasting.attempts import MakeReply
+from scheduler.daemon.judgments.lasting.service import LastingJobs
 from scheduler.daemon.judgments.rules import RuleFinder
 from scheduler.daemon.observe.metrics import Metrics
 from scheduler.daemon.observe.profiling import Profiler
@@ -50,11 +51,13 @@ class Daemon:
         self.generations = Generations(catalog, intake, dispatcher)
         self.rules = RuleFinder(settings, catalog, self.lessons)
         self.judgments = judgments = Judgments(catalog, self.rules, intake, dispatcher, history)
-        self.lasting = LastingJobs(self.job_store, judgments, make_reply)
+        self.lasting = LastingJobs(
+            self.job_store, judgments, make_reply, settings.limits.wait_for_model
+        )
         self.auditor = Auditor(settings.audits, judgments, intake, dispatcher, history)
         self.metrics = Metrics(dispatcher.view, settings.models)
         self.profiler = Profiler(settings, catalog, intake, dispatcher, judgments)
-        history.observers += [self.metrics.observe, self.profiler.observe]
+        history.observers += [self.metrics.observe, self.profiler.observe, self.lasting.observe]
         self._preparing: list[asyncio.Task[None]] = []
         self._periodic: list[asyncio.Task[None]] = []
 
@@ -99,6 +102,7 @@ class Daemon:
             "stale_lessons": [name for name, lesson in lessons if self.rules.stale_for(lesson)],
             "history_error": self.history.error,
             "audits": self.auditor.status(),
+            "lasting_jobs": self.lasting.status(),
             "jobs_error": self.job_store.error,
         }
 

@@ -8,7 +8,7 @@ from rich.table import Table
 from scheduler.aliases import Json
 from scheduler.places import CHANGED_SETTINGS
 from scheduler.reports.reasons import because
-from scheduler.units import size
+from scheduler.units import duration, size
 
 MOST_ROWS = 20
 PRESSURE = {
@@ -44,6 +44,9 @@ def status_view(status: Json) -> Iterator[RenderableType]:
             f"{status['oldest_wait_s']:.1f} s."
         )
         yield _queue(status["queue"][:MOST_ROWS])
+    if status["lasting_jobs"]:
+        yield f"\nLasting jobs that wait: {sum(row['waiting'] for row in status['lasting_jobs'])}."
+        yield _lasting_jobs(status["lasting_jobs"])
 
 
 def activity(status: Json) -> str:
@@ -58,7 +61,7 @@ def activity(status: Json) -> str:
             f"Running job {running['job']} on {running['model']}: {running['prompt_tokens']} "
             f"tokens read, {running['output_tokens']} written"
         )
-    return "Waiting" if status["queue"] else "Idle"
+    return "Waiting" if status["queue"] or status["lasting_jobs"] else "Idle"
 
 
 def _memory(memory: Json) -> Iterator[str]:
@@ -135,6 +138,15 @@ def bypass_notes(ollama: Json) -> Iterator[str]:
             f"Bypass: another program loaded {name} in Ollama, {ago_s / 60:.0f} min ago, without "
             f"going through hotseat.{holds}"
         )
+
+
+def _lasting_jobs(rows: list[Json]) -> Table:
+    table = plain_table("Model", "Priority", "Jobs", "Oldest", "Delayed by", right=range(2, 4))
+    for row in rows:
+        cause = row["delayed_by"]["message"] if row["delayed_by"] else "-"
+        oldest = duration(row["oldest_wait_s"])
+        table.add_row(row["model"], row["priority"], str(row["waiting"]), oldest, cause)
+    return table
 
 
 def _starts_in(start_s: float | None) -> str:

@@ -156,7 +156,8 @@ def test_lasting_jobs_are_refused_once_the_most_wait(tmp_path):
         with closing(sqlite3.connect(tmp_path / jobstore.FILE_NAME)) as database, database:
             database.execute(
                 "WITH n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT ?) INSERT INTO jobs "
-                "SELECT i, printf('%07d', i), '', i, '', 0, 'waiting', 0, NULL FROM n",
+                "SELECT i, printf('%07d', i), '', i, '', 0, 'waiting', 0, NULL, 'auto', NULL "
+                "FROM n",
                 [jobstore.MOST_WAITING_JOBS],
             )
         adding = store.add("b", [jobstore.Submission(0, Priority.NORMAL, b"{}")])

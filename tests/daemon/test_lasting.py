@@ -5,7 +5,8 @@ import sqlite3
 from contextlib import closing
 
 from scheduler.core.tasks import Priority
-from scheduler.daemon.storage.jobstore import JobState, JobStore, Selection, Submission
+from scheduler.daemon.storage.jobstore import JobStore
+from scheduler.daemon.storage.jobtypes import JobState, Submission
 from scheduler.errors import Fault
 from scheduler.launch import launch
 from tests.support.daemons import FAKE, failure, fake, fake_settings, journal, noul, running, until
@@ -119,13 +120,14 @@ def test_no_copy_of_an_ended_input_lingers_among_thousands(tmp_path):
     order = sorted(range(4000), key=lambda n: n + rng.choice([0, 0, 200]))
 
     async def check():
+        await store.prune(60)
         ids = await store.add(
             "b", [Submission(n, Priority.NORMAL, r) for n, r in enumerate(inputs)]
         )
         for count, n in enumerate(order, start=1):
-            await store.end(Selection(ids[n]), JobState.DONE)
+            await store.end(ids[n], JobState.DONE)
             if count % 200 == 0:
-                stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+                stored = b"".join(path.read_bytes() for path in tmp_path.glob("*.db*"))
                 found = set(map(int, re.findall(rb"<secret (\d+)>", stored)))
                 assert found <= set(order[count:]) and len(found) >= 0.9 * (4000 - count)
 

@@ -6,19 +6,13 @@ import httpx
 import pytest
 
 from scheduler.errors import Fault, HotseatError
-from scheduler.reports.status import plain_console, status_view
 from tests.support.daemons import command, failure, fake, noul, until
 from tests.support.fuzz import LESSON
 from tests.support.ollama import free_port
+from tests.support.status import as_text
 from tests.support.virtual import LOAD_S, virtual
 
 STATUS = "/hotseat/status"
-
-
-def as_text(status):
-    with (console := plain_console()).capture() as shown:
-        console.print(status_view(status), width=200)
-    return " ".join(shown.get().split())
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ import psutil
 import pytest
 
 from scheduler.daemon.storage.database import Database
-from scheduler.daemon.storage.jobstore import JobStore, Selection
+from scheduler.daemon.storage.jobstore import JobStore
+from scheduler.daemon.storage.jobtypes import Selection
 from scheduler.errors import Fault
 from tests.support.daemons import command, failure, fake, noul, running, until
 from tests.support.lasting import all_ended, listing, submit

@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from scheduler.api.http import dump
 from scheduler.core.tasks import Priority, Task
 from scheduler.daemon.storage import profile
-from scheduler.daemon.storage.jobstore import JobState, JobStore, Selection, Submission
+from scheduler.daemon.storage.jobstore import JobStore
+from scheduler.daemon.storage.jobtypes import JobState, Line, Selection, Submission
 from scheduler.daemon.storage.lessons import LessonStore
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.linux import LinuxReader
@@ -86,7 +87,7 @@ def stored_jobs():
     async def fill():
         submissions = [Submission(n, Priority.NORMAL, b'{"state": "%d"}' % n) for n in range(6)]
         for job in (await store.add("b", submissions))[:3]:
-            await store.end(Selection(job), JobState.DONE, b'{"result": {}}')
+            await store.end(job, JobState.DONE, b'{"result": {}}')
 
     with TemporaryDirectory() as folder, closing(store := JobStore(Path(folder))):
         asyncio.run(fill())
@@ -102,7 +103,7 @@ def damaged_jobs():
 @given(st.data())
 def test_lasting_jobs(module_folder, damaged_jobs, data):
     async def use(store):
-        for job in await store.waiting(Priority.NORMAL, 10, 1000):
+        for job in await store.waiting(Line("auto", Priority.NORMAL, False), 10, 1000):
             assert not job.is_intact or job.request.startswith(b'{"state": ')
         assert dump([await store.page(Selection(), 0, 10), await store.counts(Selection())])
 

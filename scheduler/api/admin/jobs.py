@@ -7,10 +7,11 @@ from starlette.routing import Route
 
 from scheduler.aliases import Json
 from scheduler.api.http import daemon_of, dump, read_json, reply
+from scheduler.core.policy import AUTO_NAMES
 from scheduler.core.tasks import Priority
 from scheduler.daemon.jobs import new_job_id
 from scheduler.daemon.judgments.request import JudgmentRequest
-from scheduler.daemon.storage.jobstore import JobState, Selection, Submission
+from scheduler.daemon.storage.jobtypes import JobState, Selection, Submission
 from scheduler.errors import Fault, HotseatError, invalid
 from scheduler.validation import Strict
 
@@ -37,13 +38,15 @@ async def submit(request: Request) -> Response:
     if not (isinstance(body, dict) and "requests" in body):
         body = {"requests": [body]}
     batch, daemon = Batch.model_validate(body), daemon_of(request)
-    for judgment in batch.requests:
-        daemon.rules.checked_thresholds(judgment, await daemon.rules.first_model(judgment))
-    usual = request.state.priority or Priority.BACKGROUND
-    submissions = [
-        Submission(batch.offset + index, one.hotseat.priority or usual, dump(raw))
-        for index, (one, raw) in enumerate(zip(batch.requests, body["requests"], strict=True))
-    ]
+    usual, submissions = request.state.priority or Priority.BACKGROUND, []
+    pairs = zip(batch.requests, body["requests"], strict=True)
+    for position, (judgment, raw) in enumerate(pairs, start=batch.offset):
+        first, options = await daemon.rules.first_model(judgment), judgment.hotseat
+        daemon.rules.checked_thresholds(judgment, first)
+        # The next daemon may have another generator.
+        model = judgment.model if judgment.model in AUTO_NAMES else first.name
+        priority = options.priority or usual
+        submissions.append(Submission(position, priority, dump(raw), model, options.deadline_s))
     job_ids = await daemon.lasting.add(batch.batch, submissions)
     return reply({"batch": batch.batch, "jobs": job_ids}, 202)
 
@@ -61,11 +64,22 @@ async def get_job(request: Request) -> Response:
 
 
 async def cancel(request: Request) -> Response:
-    return reply({"cancelled": await daemon_of(request).lasting.cancel(await _selection(request))})
+    store = daemon_of(request).job_store
+    return reply({"cancelled": await store.cancel(await _selection(request))})
+
+
+async def retry(request: Request) -> Response:
+    retried, without_input = await daemon_of(request).lasting.retry(await _selection(request))
+    if without_input and not retried:
+        raise invalid(
+            f"No job can be run again: {without_input} failed under an earlier hotseat, which "
+            "erased a failed job's input. Post the requests again."
+        )
+    return reply({"retried": retried, "without_input": without_input})
 
 
 async def delete(request: Request) -> Response:
-    return reply({"deleted": await daemon_of(request).lasting.delete(await _selection(request))})
+    return reply({"deleted": await daemon_of(request).job_store.delete(await _selection(request))})
 
 
 async def _one(request: Request) -> Json:
@@ -89,7 +103,9 @@ ROUTES = [
     Route(PATH, list_jobs, methods=["GET"]),
     Route(PATH, delete, methods=["DELETE"]),
     Route(f"{PATH}/cancel", cancel, methods=["POST"]),
+    Route(f"{PATH}/retry", retry, methods=["POST"]),
     Route(PATH + "/{id}", get_job, methods=["GET"]),
     Route(PATH + "/{id}", delete, methods=["DELETE"]),
     Route(PATH + "/{id}/cancel", cancel, methods=["POST"]),
+    Route(PATH + "/{id}/retry", retry, methods=["POST"]),
 ]

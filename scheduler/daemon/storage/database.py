@@ -10,13 +10,19 @@ from pathlib import Path
 from scheduler.aliases import T
 from scheduler.errors import Fault, HotseatError, cannot_start
 
-# Any other failure comes from what is in the file.
-PASSING_CAUSES = ("BUSY", "LOCKED", "PROTOCOL", "FULL", "IOERR", "CANTOPEN", "READONLY", "PERM")
+# A failure in neither list comes from what is in the file.
+PASSING_CAUSES = ("BUSY", "LOCKED", "PROTOCOL", "READONLY", "PERM")
 PASSING_NAMES = tuple(f"SQLITE_{cause}" for cause in PASSING_CAUSES)
+# A quota, or no room for a new journal, does not show as SQLITE_FULL.
+DISK_NAMES = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 
 
 class StorageError(HotseatError):
     """The file cannot be used at the moment."""
+
+
+class DiskFullError(StorageError):
+    """The disk took no more, or failed in a way that may mean that."""
 
 
 class DamagedError(StorageError):
@@ -38,10 +44,14 @@ class Database:
         try:
             with self._connection or self._connect() as connection:
                 return work(connection)
+        except OSError as error:  # of a file that the work keeps beside the database
+            raise self._unusable(error.strerror, DiskFullError) from None
         except (sqlite3.Error, ValueError, MemoryError) as error:  # a damaged row gives any of them
             self._disconnect()
             cause = getattr(error, "sqlite_errorname", "")
             self._lockouts += cause == "SQLITE_BUSY"
+            if cause.startswith(DISK_NAMES):
+                raise self._unusable(error, DiskFullError) from None
             if cause.startswith(PASSING_NAMES):
                 raise self._unusable(error) from None
             # The error's own text may quote a row.
@@ -93,8 +103,8 @@ class Database:
             self._connection.close()
             self._connection = None
 
-    def _unusable(self, cause: object) -> StorageError:
-        return StorageError(Fault.STORAGE, f"Cannot use {self._path}: {cause}.")
+    def _unusable(self, cause: object, kind: type[StorageError] = StorageError) -> StorageError:
+        return kind(Fault.STORAGE, f"Cannot use {self._path}: {cause}.")
 
 
 def read_only(path: Path, migrations: tuple[str, ...]) -> closing[sqlite3.Connection]:
