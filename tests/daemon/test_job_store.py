@@ -14,14 +14,14 @@ import pytest
 from scheduler.core.tasks import Priority
 from scheduler.daemon.storage.jobstore import JobStore
 from scheduler.daemon.storage.jobtables import MIGRATIONS, PRAGMAS
-from scheduler.daemon.storage.jobtypes import JobState, Line, Selection, Submission
+from scheduler.daemon.storage.jobtypes import JobLine, JobState, Selection, Submission
 from scheduler.errors import Fault
 from scheduler.units import MIB
 from tests.support.lasting import JOBS
 from tests.support.virtual import failure, virtual
 
 RELEASED = Path(__file__).parents[1] / "released/0.2.0/state/jobs.db"
-LINE = Line("auto", Priority.NORMAL, has_deadlines=False)
+LINE = JobLine("auto", Priority.NORMAL, has_deadlines=False)
 OWN_MOUNTS = ("unshare", "--user", "--map-root-user", "--mount")
 
 

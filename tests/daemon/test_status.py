@@ -1,6 +1,7 @@
 """What `status` says, and what it keeps from the port."""
 
 import asyncio
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -69,18 +70,22 @@ def test_a_change_of_the_settings_file_is_told_but_a_touch_or_comment_is_not(sta
     assert not is_told()
 
 
-@pytest.mark.parametrize(("start_s", "shown"), [(None, "unknown"), (0.04, "under 0.1 s")])
-async def test_a_waiting_job_is_never_said_to_start_in_no_time(folder, start_s, shown):
+@pytest.mark.parametrize(
+    ("forecast_s", "start_s", "shown"),
+    [(None, None, "unknown"), (0, None, "unknown"), (0.04, 0.04, "under 0.1 s"), (3, 3, "3.0 s")],
+)
+async def test_a_waiting_job_is_never_said_to_start_in_no_time(folder, forecast_s, start_s, shown):
     async with virtual(folder) as daemon:
         requests = [daemon.judge(noul(f"steps=100000 {n}")) for n in range(2)]
-        await asyncio.sleep(LOAD_S + 60)
+        await asyncio.sleep(LOAD_S + 1)
+        view = daemon.parts.dispatcher.view
+        [waiting] = view.queue()
+        view.queue = lambda: [replace(waiting, expected_start_s=forecast_s)]
         status = daemon.status()
         for request in requests:
             request.cancel()
-    [row] = status["queue"]
-    assert row["expected_start_s"] is None
-    row["expected_start_s"] = start_s
-    assert f"normal 62.0 s {shown} other work has the seat" in as_text(status)
+    assert status["queue"][0]["expected_start_s"] == start_s
+    assert f"normal 3.0 s {shown} other work has the seat" in as_text(status)
 
 
 async def test_a_models_error_goes_once_its_cause_has_with_no_request(folder):

@@ -15,7 +15,7 @@ from scheduler.api.http import dump
 from scheduler.core.tasks import Priority, Task
 from scheduler.daemon.storage import profile
 from scheduler.daemon.storage.jobstore import JobStore
-from scheduler.daemon.storage.jobtypes import JobState, Line, Selection, Submission
+from scheduler.daemon.storage.jobtypes import JobLine, JobState, Selection, Submission
 from scheduler.daemon.storage.lessons import LessonStore
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.linux import LinuxReader
@@ -103,7 +103,7 @@ def damaged_jobs():
 @given(st.data())
 def test_lasting_jobs(module_folder, damaged_jobs, data):
     async def use(store):
-        for job in await store.waiting(Line("auto", Priority.NORMAL, False), 10, 1000):
+        for job in await store.waiting(JobLine("auto", Priority.NORMAL, False), 10, 1000):
             assert not job.is_intact or job.request.startswith(b'{"state": ')
         assert dump([await store.page(Selection(), 0, 10), await store.counts(Selection())])
 

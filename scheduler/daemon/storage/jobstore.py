@@ -28,8 +28,8 @@ from scheduler.daemon.storage.jobtypes import (
     IS_WAITING,
     Backlog,
     Condition,
+    JobLine,
     JobState,
-    Line,
     Selection,
     Submission,
     WaitingJob,
@@ -82,7 +82,7 @@ class JobStore:
 
         return await self._run(add_all)
 
-    async def waiting(self, line: Line, most: int, most_bytes: int) -> list[WaitingJob]:
+    async def waiting(self, line: JobLine, most: int, most_bytes: int) -> list[WaitingJob]:
         where = line.condition()
 
         def select(db: sqlite3.Connection) -> list[WaitingJob]:
@@ -107,7 +107,7 @@ class JobStore:
         return bool(await self._run(lambda db: _end(state, outcome, db, where)))
 
     async def fail(
-        self, line: Line, outcome: bytes, spared: Collection[str], due_at_s: float | None = None
+        self, line: JobLine, outcome: bytes, spared: Collection[str], due_at_s: float | None = None
     ) -> None:
         """All of the line's jobs, or those whose deadline is at that time or before it."""
         others = Condition("id NOT IN (SELECT value FROM json_each(?))", (json.dumps([*spared]),))

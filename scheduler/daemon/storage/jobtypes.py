@@ -72,7 +72,7 @@ class Selection:
 
 
 @dataclass(frozen=True, slots=True)
-class Line:
+class JobLine:
     """Waiting jobs that go in order: by their deadlines if they have them, and else as posted."""
 
     model: str

@@ -11,7 +11,7 @@ from scheduler.daemon.intake import Intake
 from scheduler.daemon.judgments.lasting.attempts import TOO_LATE, Attempt, AttemptRunner, failure
 from scheduler.daemon.judgments.lasting.outages import ModelHealth
 from scheduler.daemon.storage.jobstore import JobStore
-from scheduler.daemon.storage.jobtypes import Line, WaitingJob
+from scheduler.daemon.storage.jobtypes import JobLine, WaitingJob
 from scheduler.errors import Fault, HotseatError
 from scheduler.retrying import retry
 from scheduler.units import MIB
@@ -31,7 +31,7 @@ class Feeder:
 
     def __init__(
         self,
-        line: Line,
+        line: JobLine,
         health: ModelHealth,
         store: JobStore,
         intake: Intake,

@@ -11,7 +11,7 @@ from scheduler.daemon.judgments.lasting.attempts import AttemptRunner, MakeReply
 from scheduler.daemon.judgments.lasting.feeder import Feeder, persist
 from scheduler.daemon.judgments.lasting.outages import ModelHealth
 from scheduler.daemon.storage.jobstore import JobStore
-from scheduler.daemon.storage.jobtypes import Line, Selection, Submission
+from scheduler.daemon.storage.jobtypes import JobLine, Selection, Submission
 
 
 class LastingJobs:
@@ -23,7 +23,7 @@ class LastingJobs:
         self._store, self._wait_for_model_s = store, wait_for_model_s
         self._catalog, self._intake = judgments.catalog, judgments.intake
         self._seat, self._runner = judgments.dispatcher.view, AttemptRunner(judgments, make_reply)
-        self._feeders: dict[Line, Feeder] = {}
+        self._feeders: dict[JobLine, Feeder] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._is_stopped = False
         store.on_withdrawn = self._forget
@@ -88,13 +88,13 @@ class LastingJobs:
             if one.health.final_error:  # new jobs get a wait of their own
                 one.health.reset()
         for backlog, has_deadlines in product(self._store.backlogs, (True, False)):
-            line = Line(backlog.model, backlog.priority, has_deadlines)
+            line = JobLine(backlog.model, backlog.priority, has_deadlines)
             if feeder := self._feeders.get(line):
                 feeder.wake(read_again=True)
             elif not has_deadlines or backlog.next_deadline_at_s:
                 self._start_feeder(line)
 
-    def _start_feeder(self, line: Line) -> None:
+    def _start_feeder(self, line: JobLine) -> None:
         async def feed() -> None:
             try:
                 await feeder.run()
