@@ -169,6 +169,11 @@ class Client:
             reply = self.request("POST", "/hotseat/jobs/retry", **query)
         return int(reply["retried"])
 
+    def basis(self, model: str = "auto", options: Mapping[str, Any] | None = None) -> str:
+        """Changes whenever a request with this model and these options may get another answer."""
+        way = {key: value for key, value in (options or {}).items() if key in ("format", "lesson")}
+        return str(self.request("POST", "/hotseat/jobs/basis", {"model": model, **way})["basis"])
+
     def judge(self, request: Json) -> Json:
         return self.request("POST", "/v1/systemone", request)
 

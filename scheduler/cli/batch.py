@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import stamina
 from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -17,8 +18,6 @@ from scheduler.cli.jobs import JOBS, each_job
 from scheduler.cli.progress import waiting
 from scheduler.client import Client
 from scheduler.errors import Fault, HotseatError, invalid
-from scheduler.judging.ready_formats import FORMATS
-from scheduler.launch import status_once_prepared
 from scheduler.reports.answers import describe, printable
 from scheduler.rows import Row, read_rows
 from scheduler.units import MIB
@@ -87,19 +86,29 @@ def _check(rows: list[Row], requests: list[Json]) -> None:
 
 def _batch_name(client: Client, requests: list[Json]) -> str:
     """The same rows, put to the same weights in the same way, make the same batch."""
+    digest, bases = hashlib.sha256(), {}
     with waiting(client):
-        status = status_once_prepared(client)
-    models = {
-        name: (model["identity"], model["prompt"]) for name, model in status["models"].items()
-    }
-    digest = hashlib.sha256(json.dumps([status["generator"], status["judge"], models]).encode())
-    # What else the user can change about an answer: a format of their own, and lessons.
-    ready = {format.digest() for format in FORMATS.values()}
-    formats = [model["prompt_digest"] for model in status["models"].values()]
-    taught = [one["taught_at_s"] for one in client.request("GET", "/hotseat/lessons")["lessons"]]
-    for fact in (*requests, *(one for one in formats if one not in ready), *taught):
-        digest.update(json.dumps(fact).encode())
+        for request in requests:
+            model, options = request.get("model", "auto"), request.get("hotseat") or {}
+            if (way := (model, options.get("format"), options.get("lesson"))) not in bases:
+                bases[way] = _basis(client, model, options)
+            digest.update(json.dumps([bases[way], request]).encode())
     return f"file-{digest.hexdigest()[:16]}"
+
+
+def _basis(client: Client, model: str, options: Json) -> str:
+    """Waits for an engine that is away, as the jobs would."""
+    for attempt in stamina.retry_context(
+        lambda error: isinstance(error, HotseatError) and error.fault is Fault.ENGINE_AWAY,
+        attempts=None,
+        timeout=None,
+        wait_max=2,
+    ):
+        if attempt.num == 2:
+            print(f"hotseat: waiting for the engine of {printable(model)}.", file=sys.stderr)
+        with attempt:
+            basis = client.basis(model, options)
+    return basis
 
 
 def _posts(requests: list[Json]) -> Iterator[tuple[int, list[Json]]]:

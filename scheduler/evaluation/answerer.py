@@ -55,7 +55,8 @@ class RowAnswerer:
             raise invalid("The settings name no `generator`.")
         self.generator: str = generator
         self.judge: str | None = None if status["judge"] == generator else status["judge"]
-        self.models: dict[str, Json] = status["models"]
+        self._basis("auto", {})  # so that status tells of the files as they are now
+        self.models: dict[str, Json] = self.client.status()["models"]
         self.store = AnswerStore(settings.state_dir)
 
     def read(
@@ -80,10 +81,10 @@ class RowAnswerer:
                 "seconds": reply["hotseat"]["run_s"],
                 "by_judge": how["route"] == "judge",
                 "hidden": how.get("hidden"),
+                "is_stopgap": bool(self.judge) and how["route"] == "generator" and how["degraded"],
             }
 
-        involved = [self.generator, self.judge] if model == "auto" else [model]
-        identity = title, model, options, self._identities(involved, options)
+        identity = title, model, options, self._basis(model, options)
         keep_s = HIDDEN_KEPT_S if options.get("hidden") else self.settings.limits.keep_results
         at_once = ROUTED_AT_ONCE if model == "auto" else AnswerSource.at_once
         source = AnswerSource(title, identity, _with_retries(ask), keep_s, at_once)
@@ -139,7 +140,7 @@ class RowAnswerer:
                 "is_unclear": found is None,
             }
 
-        identity = spelled, self._identities([self.generator], {})
+        identity = spelled, self._basis(self.generator, {})
         source = AnswerSource(
             title, identity, _with_retries(ask), self.settings.limits.keep_results
         )
@@ -156,12 +157,8 @@ class RowAnswerer:
     def lessons(self) -> list[Json]:
         return list(self.client.request("GET", "/hotseat/lessons")["lessons"])
 
-    def _identities(self, models: Sequence[str | None], options: Json) -> list[Any]:
-        known = [self.models.get(model or "", {}) for model in models]
-        format = self.settings.every_format.get(options.get("format", ""))
-        lessons = [one for one in self.lessons() if one["name"] == options.get("lesson")]
-        weights = [(one.get("identity"), one.get("prompt_digest")) for one in known]
-        return [weights, format and format.digest(), [one["taught_at_s"] for one in lessons]]
+    def _basis(self, model: str, options: Json) -> str:
+        return _with_retries(self.client.basis)(model, {"lesson": False} | options)
 
 
 def _label_finder(spelled: Sequence[Sequence[str]]) -> Callable[[str], int | None]:

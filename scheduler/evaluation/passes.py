@@ -64,7 +64,8 @@ def run_pass(
             if error.fault not in THE_ROWS_FAULT:
                 raise
             return key, {"error": error.message}
-        store.put(key, given, source.keep_s)
+        if not given.get("is_stopgap"):  # for a judge that may be there next time
+            store.put(key, given, source.keep_s)
         return key, given
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())

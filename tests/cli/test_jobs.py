@@ -2,8 +2,13 @@
 
 import json
 
-from tests.support.daemons import command, fake, noul, until
-from tests.support.lasting import all_ended, listing, submit
+from scheduler.cli.batch import judge_file
+from scheduler.judging.ready_formats import FORMATS
+from scheduler.launch import launch
+from tests.support.daemons import FAKE, command, fake, fake_model, journal, noul, until
+from tests.support.fuzz import LESSON
+from tests.support.lasting import JOBS, all_ended, listing, submit
+from tests.support.virtual import virtual
 
 
 def test_failed_jobs_are_listed_run_again_and_deleted(folder):
@@ -12,7 +17,6 @@ def test_failed_jobs_are_listed_run_again_and_deleted(folder):
 
     file, away = folder / "gen.model", folder / "away"
     with fake(folder, limits={"wait_for_model": "1s"}) as daemon:
-        daemon.client.judge(noul())
         file.rename(away)
         ids = submit(daemon, [noul(f"{n}") for n in range(5)], batch="b")["jobs"]
         assert {job["state"] for job in all_ended(daemon)} == {"failed"}
@@ -28,3 +32,43 @@ def test_failed_jobs_are_listed_run_again_and_deleted(folder):
         assert json.loads(jobs("cancel", "--batch", "b", "--json").stdout) == {"cancelled": 0}
         assert jobs("delete", "--state", "done").stdout == "Jobs deleted: 5.\n"
         assert listing(daemon)["jobs"] == []
+
+
+def test_stored_answers_are_reused_only_while_all_that_they_depend_on_is_the_same(folder):
+    def asked_again():
+        calls = len(journal(folder, "call"))
+        assert judge_file(daemon.client, rows, "state", [], None, dict, False, True) == 0
+        return len(journal(folder, "call")) > calls
+
+    rows = folder / "rows.jsonl"
+    rows.write_text(json.dumps(noul(format="mine")))
+    mine = {"version": 1, "prompt": "{{ state }} {{ instructions }}"}
+    with fake(folder, formats={"mine": mine}) as daemon:
+        assert asked_again() and not asked_again()
+        fake_model(folder, "judge", replaced=True)  # with no request that would show that
+        assert asked_again() and not asked_again()
+        for threshold in (0.5, 0.6):
+            daemon.client.request("POST", "/hotseat/lessons", LESSON | {"threshold": threshold})
+            assert asked_again()
+    config = daemon.config
+    with launch(config, FAKE) as daemon:
+        assert not asked_again()
+    config.write_text(config.read_text().replace("version = 1", "version = 2"))
+    with launch(config, FAKE) as daemon:
+        assert asked_again()
+
+
+async def test_a_new_version_of_a_ready_format_or_of_hotseat_is_a_new_basis(folder, monkeypatch):
+    async def basis(**asked):
+        return (await daemon.request("POST", f"{JOBS}/basis", asked))["basis"]
+
+    async with virtual(folder) as daemon:
+        first, without_lessons = await basis(), await basis(lesson=False)
+        await daemon.request("POST", "/hotseat/lessons", LESSON)
+        assert await basis(lesson=False) == without_lessons
+        seen = [first, await basis(), await basis(model="gen"), await basis(format="jevk5")]
+        monkeypatch.setitem(FORMATS, "chat", FORMATS["chat"].model_copy(update={"version": 99}))
+        seen.append(await basis())
+        monkeypatch.setattr("importlib.metadata.version", lambda name: "99")
+        seen.append(await basis())
+    assert len(set(seen)) == len(seen)

@@ -10,6 +10,7 @@ from scheduler.api.http import daemon_of, dump, read_json, reply
 from scheduler.core.policy import AUTO_NAMES
 from scheduler.core.tasks import Priority
 from scheduler.daemon.jobs import new_job_id
+from scheduler.daemon.judgments.basis import WayOfAsking, basis_of
 from scheduler.daemon.judgments.request import JudgmentRequest
 from scheduler.daemon.storage.jobtypes import JobState, Selection, Submission
 from scheduler.errors import Fault, HotseatError, invalid
@@ -82,6 +83,12 @@ async def delete(request: Request) -> Response:
     return reply({"deleted": await daemon_of(request).job_store.delete(await _selection(request))})
 
 
+async def get_basis(request: Request) -> Response:
+    body, _ = await read_json(request)
+    way, daemon = WayOfAsking.model_validate(body), daemon_of(request)
+    return reply({"basis": await basis_of(way, daemon.judgments, daemon.lessons)})
+
+
 async def _one(request: Request) -> Json:
     job_id = request.path_params["id"]
     if jobs := await daemon_of(request).job_store.page(Selection(job_id), 0, 1):
@@ -104,6 +111,7 @@ ROUTES = [
     Route(PATH, delete, methods=["DELETE"]),
     Route(f"{PATH}/cancel", cancel, methods=["POST"]),
     Route(f"{PATH}/retry", retry, methods=["POST"]),
+    Route(f"{PATH}/basis", get_basis, methods=["POST"]),
     Route(PATH + "/{id}", get_job, methods=["GET"]),
     Route(PATH + "/{id}", delete, methods=["DELETE"]),
     Route(PATH + "/{id}/cancel", cancel, methods=["POST"]),
