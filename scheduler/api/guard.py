@@ -9,8 +9,10 @@ from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from scheduler.api import faults
+from scheduler.api.http import daemon_of, holding_of
 from scheduler.api.systemone import REQUEST_ID
 from scheduler.core.tasks import Priority
+from scheduler.daemon.holdings import Holding, Part
 from scheduler.daemon.jobs import new_job_id
 from scheduler.engines.protocol import UPSTREAM_MARK
 from scheduler.errors import Fault, HotseatError
@@ -18,6 +20,9 @@ from scheduler.settings import Settings
 
 LOOPBACK = r"localhost|127(\.\d{1,3}){3}|\[::1\]"
 PRIORITY_PREFIX = re.compile(f"/({'|'.join(Priority)})(?=/|$)")
+HANG_UP = "hotseat.hang_up"  # an extension of ASGI, which our own server has
+# The server takes any amount at once, and would keep it uncounted for a client that reads nothing.
+SENT_AT_ONCE_BYTES = 64 * 1024
 
 
 class RequestGuard:
@@ -40,12 +45,15 @@ class RequestGuard:
         path = posixpath.normpath("/" + scope["path"].lstrip("/"))
         prefix = PRIORITY_PREFIX.match(path)
         scope["path"] = path.removeprefix(prefix[0] if prefix else "") or "/"
-        scope["state"] = {"priority": prefix and Priority(prefix[1])}
-        origin = Request(scope).headers.get("origin")
+        request, hang_up = Request(scope), scope.get("extensions", {}).get(HANG_UP, {})
+        holding = Holding(daemon_of(request).intake.holdings, hang_up.get("now"))
+        scope["state"] = {"priority": prefix and Priority(prefix[1]), "holding": holding}
+        origin = request.headers.get("origin")
         is_allowed = origin is not None and self._origins.fullmatch(origin)
         try:
             await (self._for_pages if is_allowed else self._serve)(scope, receive, send)
         finally:
+            holding.close()
             scope["state"].clear()  # it holds the body, and an idle connection holds the scope
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -57,7 +65,7 @@ class RequestGuard:
                 begun, name = True, REQUEST_ID.encode()
                 if all(header != name for header, _ in message["headers"]):
                     message["headers"].append((name, new_job_id().encode()))
-            await send(message)
+            await _send_counted(send, message, holding_of(request))
 
         try:
             if scope["client"] is not None:  # only a TCP client has an address
@@ -79,6 +87,17 @@ class RequestGuard:
         if request.scope["path"].startswith(self._socket_only):
             message = "Jobs, lessons, profiles and draining are served only on the socket."
             raise HotseatError(Fault.FORBIDDEN, message)
+
+
+async def _send_counted(send: Send, message: Message, holding: Holding) -> None:
+    body, start = message.get("body", b""), 0
+    if len(body) > SENT_AT_ONCE_BYTES:
+        holding.hold(Part.REPLY, len(body))
+    with holding.waiting_for_client():
+        while (end := start + SENT_AT_ONCE_BYTES) < len(body):
+            await send({**message, "body": body[start:end], "more_body": True})
+            start = end
+        await send({**message, "body": body[start:]} if start else message)
 
 
 def _forbidden(problem: str, setting: str) -> HotseatError:

@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from scheduler.aliases import T
 from scheduler.daemon.daemon import Daemon
+from scheduler.daemon.holdings import Holding, Part, size_of
 from scheduler.errors import Fault, HotseatError, invalid
 from scheduler.units import MIB, size
 
@@ -32,6 +33,11 @@ def daemon_of(request: Request) -> Daemon:
     return daemon
 
 
+def holding_of(request: Request) -> Holding:
+    holding: Holding = request.state.holding
+    return holding
+
+
 def reply(body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(dump(body), status, headers, media_type="application/json")
 
@@ -47,12 +53,15 @@ def server_sent_event(body: Any, name: str | None = None) -> bytes:
 async def read_body(request: Request, most_bytes: int = MOST_BODY_BYTES) -> bytes:
     """It may be asked for again, with a smaller limit."""
     if not hasattr(request.state, "body"):
-        chunks, length = [], 0
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            _check_size(length := length + len(chunk), most_bytes)
+        chunks, length, holding = [], 0, holding_of(request)
+        with holding.waiting_for_client():
+            async for chunk in request.stream():
+                chunks.append(chunk)
+                _check_size(length := length + len(chunk), most_bytes)
+                holding.reserve(Part.BODY, length)
         encoding = request.headers.get("content-encoding", "identity").lower()
         request.state.body = _decompress(b"".join(chunks), encoding, most_bytes)
+        holding.reserve(Part.BODY, len(request.state.body))
     data: bytes = request.state.body
     _check_size(len(data), most_bytes)
     # Images are long strings. As many small values would take gigabytes, and stop the daemon.
@@ -62,11 +71,27 @@ async def read_body(request: Request, most_bytes: int = MOST_BODY_BYTES) -> byte
     return data
 
 
-async def read_json(request: Request, most_bytes: int = MOST_BODY_BYTES) -> tuple[Any, int]:
-    """The body, and its size in bytes."""
-    data = await read_body(request, most_bytes)
+async def read_json(request: Request) -> tuple[Any, int]:
+    """The body, and its size in bytes. It cannot be read again."""
+    body = parse_json(data := await read_body(request))
+    hold_parsed(request, body)
+    return body, len(data)
+
+
+def hold_parsed(request: Request, parsed: object) -> None:
+    """Lets the body's bytes go, and counts what was made of them. A request may wait for long."""
+    forget_body(request)
+    holding_of(request).reserve(Part.PARSED, size_of(parsed))
+
+
+def forget_body(request: Request) -> None:
+    del request.state.body
+    holding_of(request).reserve(Part.BODY, 0)
+
+
+def parse_json(data: bytes) -> Any:
     try:
-        return from_json(data, allow_inf_nan=False, cache_strings="none"), len(data)
+        return from_json(data, allow_inf_nan=False, cache_strings="none")
     except ValueError as error:
         if "recursion limit" in str(error):
             message = f"The body is nested more than {MOST_NESTING} levels deep."

@@ -12,8 +12,8 @@ import uvicorn
 
 from scheduler.api import systemone
 from scheduler.api.app import make_app
+from scheduler.api.connections import LAST_REPLY_S, Connection
 from scheduler.daemon.daemon import Daemon
-from scheduler.daemon.intake import SHUTDOWN_GRACE_S
 from scheduler.daemon.process import logs, sockets
 from scheduler.daemon.process.watchdog import Watchdog
 from scheduler.errors import cannot_start
@@ -33,7 +33,7 @@ class HttpServer(uvicorn.Server):
         self._daemon, self._watchdog = daemon, Watchdog()
         config = uvicorn.Config(
             make_app(daemon),
-            http="httptools",
+            http=Connection,
             ws="none",
             lifespan="off",
             log_config=None,
@@ -42,7 +42,7 @@ class HttpServer(uvicorn.Server):
             date_header=False,
             server_header=False,
             timeout_keep_alive=KEEP_ALIVE_S,
-            timeout_graceful_shutdown=SHUTDOWN_GRACE_S + 2,
+            timeout_graceful_shutdown=LAST_REPLY_S + 1,
         )
         super().__init__(config)
         self._loop, self._stop = asyncio.get_running_loop(), asyncio.Event()
@@ -68,6 +68,7 @@ class HttpServer(uvicorn.Server):
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._watchdog.stopping()
+        self._daemon.intake.holdings.drop_stalled()
         await asyncio.gather(super().shutdown(sockets), self._daemon.stop_work())
         await self._daemon.close()
         log.info("stopped")

@@ -11,12 +11,21 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from scheduler.aliases import Json
-from scheduler.api.http import daemon_of, read_body, read_json, reply, while_connected
+from scheduler.api.http import (
+    daemon_of,
+    forget_body,
+    holding_of,
+    parse_json,
+    read_body,
+    reply,
+    while_connected,
+)
 from scheduler.api.relay import sending
 from scheduler.api.replies import account
 from scheduler.api.requests import with_urls_priority
 from scheduler.core.actions import Reason
 from scheduler.core.policy import AUTO_NAMES
+from scheduler.daemon.holdings import Part, size_of
 from scheduler.daemon.jobs import Job, JobKind, new_job_id
 from scheduler.daemon.judgments.answering import Verdict, Verdicts
 from scheduler.daemon.judgments.request import JudgmentRequest
@@ -29,14 +38,21 @@ ROUTINE = (Reason.CLEAR, Reason.JUDGE_NO_BETTER)
 
 
 async def post_judgment(request: Request) -> Response:
-    body, size_bytes = await read_json(request, sending.most_bytes(request))
+    body, holding = (
+        parse_json(await read_body(request, sending.most_bytes(request))),
+        holding_of(request),
+    )
+    holding.reserve(Part.PARSED, size_of(body))
     if name := await _decision_model(request, body):
+        del body
         return await _relay(request, name)
-    await read_body(request)  # which has the smaller limit
+    size_bytes = len(await read_body(request))  # which has the smaller limit
     judgment, judgments = JudgmentRequest.model_validate(body), daemon_of(request).judgments
+    del body
+    forget_body(request)
     if (options := with_urls_priority(request, judgment.hotseat)) is not judgment.hotseat:
         judgment = judgment.model_copy(update={"hotseat": options})
-    answering = judgments.answer(judgment, size_bytes, JobKind.LIVE, new_job_id())
+    answering = judgments.answer(judgment, size_bytes, JobKind.LIVE, new_job_id(), holding)
     job, verdicts = await while_connected(request, answering)
     return reply(make_reply(judgment, job, verdicts), headers={REQUEST_ID: job.id})
 
@@ -110,6 +126,8 @@ def _answer(verdict: Verdict) -> Json:
         "label_mass": answer.label_mass,
         "format": verdict.model.format_name,
     }
+    if verdict.route.is_second_best and verdict.route.why.numbers:
+        fields["hotseat"]["numbers"] = verdict.route.why.numbers
     if lesson := verdict.asked.decision.lesson:
         fields["hotseat"]["lesson"] = {"name": lesson.name, "used": True}
         if answer.head:

@@ -72,6 +72,14 @@ class Reason(StrEnum):
         "judge_cannot_take",
         "the read was in doubt, but the judge takes no such question",
     )
+    TOO_LONG_FOR_JUDGE = (
+        "too_long_for_judge",
+        "the read was in doubt, but its prompt was longer than the judge's context",
+    )
+    JUDGE_NOT_LOADING = (
+        "judge_not_loading",
+        "the read was in doubt, but the judge had just failed to load",
+    )
     JUDGE_NO_BETTER = "judge_no_better", "a lesson found the judge no better at this question"
     JUDGE_NO_WORSE = "judge_no_worse", "the judge was resident, and a lesson found it no worse"
     STALE_LESSON = (

@@ -107,12 +107,16 @@ def route_read(margin_log_odds: float, label_mass: float, rule: RoutingRule) -> 
 
 
 def routes_kept_from_judge(
-    questions: Mapping[str, RoutedQuestion], seat: SeatView
+    questions: Mapping[str, RoutedQuestion], seat: SeatView, known: Mapping[str, Why] = {}
 ) -> dict[str, Route]:
-    """Of the questions that are bound for the judge, those that stay with the generator."""
+    """Of the questions that are bound for the judge, those that stay with the generator.
+
+    `known` has those that `judge_context.py` and `judge_loads.py` have ruled out.
+    """
     if (judge := seat.policy.judge) is None:
         return dict.fromkeys(questions, _second_best(Why(Reason.NO_JUDGE)))
     kept = {name: why for name, one in questions.items() if (why := one.why_judge_cannot_answer())}
+    kept |= known
     rest = [name for name in questions if name not in kept]
     if rest and (
         why := seat.why_held_up(judge) or seat.why_refused(questions[rest[0]].task_on(judge))
@@ -121,9 +125,14 @@ def routes_kept_from_judge(
     return {name: _second_best(why) for name, why in kept.items()}
 
 
-def route_after_judge_failed(fault: Fault) -> Route:
-    reasons = {Fault.DEADLINE: Reason.DEADLINE, Fault.NO_ROOM: Reason.NO_ROOM}
-    return _second_best(Why(reasons.get(fault, Reason.JUDGE_FAILED)))
+def route_after_judge_failed(fault: Fault, why: Why | None = None) -> Route:
+    """`why` is given where the failure came with numbers."""
+    reasons = {
+        Fault.DEADLINE: Reason.DEADLINE,
+        Fault.NO_ROOM: Reason.NO_ROOM,
+        Fault.PROMPT_TOO_LONG: Reason.TOO_LONG_FOR_JUDGE,
+    }
+    return _second_best(why or Why(reasons.get(fault, Reason.JUDGE_FAILED)))
 
 
 def _second_best(why: Why) -> Route:

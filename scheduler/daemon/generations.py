@@ -13,9 +13,11 @@ from scheduler.core.policy import AUTO_NAMES
 from scheduler.daemon.catalog import ModelCatalog, ModelRecord
 from scheduler.daemon.clock import now_s
 from scheduler.daemon.dispatcher import Dispatcher
+from scheduler.daemon.holdings import Holding, Part
 from scheduler.daemon.intake import Intake
 from scheduler.daemon.jobs import Job, JobOptions
 from scheduler.daemon.refusals import refusal
+from scheduler.daemon.sizes import held_by_step
 from scheduler.engines.schemas.trials import SchemaTrials
 from scheduler.engines.work import Cut, CutOff, Generate, LoadWish, Outcome, Step, Work
 from scheduler.errors import Fault, HotseatError
@@ -32,7 +34,7 @@ class Generation:
     asked_for: str
     work: Work
     options: JobOptions
-    size_bytes: int
+    holding: Holding
     wish: LoadWish = NO_WISH
     keep_alive_s: float | None = None  # 0 dismisses the model afterwards
     job: Job = field(init=False)
@@ -61,7 +63,7 @@ class Generations:
         """Once a step has been given out it cannot be taken back, so later failures are final."""
         if isinstance(generation.work, Generate):
             generation.work = replace(generation.work, is_streamed=streamed)
-        with self._intake.job(generation.options, 1, generation.size_bytes) as generation.job:
+        with self._intake.job(generation.options, holding=generation.holding) as generation.job:
             begin = partial(self._begin, generation, streamed)
             first, rest = await self._intake.retry_while_engine_away(generation.job, begin)
             for step in first:
@@ -95,7 +97,7 @@ class Generations:
         facts = await self._catalog.prepare(model, job.deadline_at_s, wish)
         context = model.driver.context
         try:
-            return await _started(self._steps(generation, model), streamed)
+            return await _started(self._steps(generation, model, streamed), streamed)
         except CutOff:
             if generation.was_cut_off:
                 message = "Ollama went away twice during this request, which may be the cause."
@@ -111,7 +113,7 @@ class Generations:
             has_changed = now.process_options != facts.process_options
             if not (has_shrunk if error.fault is Fault.NO_ROOM else has_changed):
                 raise
-        return await _started(self._steps(generation, model), streamed)
+        return await _started(self._steps(generation, model, streamed), streamed)
 
     async def _check_schema(self, generation: Generation) -> None:
         work, until_s = generation.work, generation.job.deadline_at_s
@@ -127,15 +129,27 @@ class Generations:
         if why := self._dispatcher.view.why_too_large(needed_bytes):
             raise refusal(model.name, why)
 
-    async def _steps(self, generation: Generation, model: ModelRecord) -> AsyncGenerator[Step]:
+    async def _steps(
+        self, generation: Generation, model: ModelRecord, streamed: bool
+    ) -> AsyncGenerator[Step]:
         """Steps wait here for a slow reader, so that it never holds the seat."""
         steps: asyncio.Queue[Step | None] = asyncio.Queue()
-        [result] = self._intake.submit(generation.job, model, [generation.work], steps.put_nowait)
-        result.add_done_callback(lambda _: steps.put_nowait(None))
-        while step := await steps.get():
+        held_bytes = 0
+
+        def keep(step: Step) -> None:
+            nonlocal held_bytes
             generation.cut = step.cut or generation.cut
             if step.text or step.odds or step.thinking or step.piece:
-                yield step
+                steps.put_nowait(step)
+                held_bytes += held_by_step(step)
+                generation.holding.hold(Part.TEXT, held_bytes)
+
+        [result] = self._intake.submit(generation.job, model, [generation.work], keep)
+        result.add_done_callback(lambda _: steps.put_nowait(None))
+        while step := await steps.get():
+            yield step
+            if streamed:
+                held_bytes -= held_by_step(step)
         generation.outcome = result.result()
 
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from itertools import count
 
@@ -14,12 +14,14 @@ from scheduler.core.tasks import Priority, Task, Usage
 from scheduler.daemon.catalog import ENGINE_RETRY_S, ModelRecord
 from scheduler.daemon.clock import now_s
 from scheduler.daemon.dispatcher import Dispatcher
+from scheduler.daemon.holdings import Holding, Holdings, Part
 from scheduler.daemon.jobs import Job, JobKind, JobOptions, OpenTask, new_job_id
+from scheduler.daemon.pacing import Pacer
 from scheduler.daemon.refusals import refusal, stopping
 from scheduler.daemon.sharing import SharedReads, share_key
+from scheduler.daemon.sizes import check_length, held_by_work
 from scheduler.daemon.storage.history import History
 from scheduler.engines.work import (
-    MOST_BYTES_PER_TOKEN,
     Generate,
     Outcome,
     Read,
@@ -30,16 +32,16 @@ from scheduler.engines.work import (
 from scheduler.errors import Fault, HotseatError
 from scheduler.retrying import retry
 from scheduler.settings import Settings
-from scheduler.units import MIB, size
 
 log = logging.getLogger(__name__)
 
-MOST_QUEUED_BYTES = 256 * MIB
 # The reply has to be back by the deadline, so work ends a little before it.
 REPLY_MARGIN_S = 0.1
 SHUTDOWN_GRACE_S = 5
 DRAIN_POLL_S = 0.05
 SIGNAL_AFTER_DRAIN_S = 15
+READERS_IN_DRAIN_S = 10
+LASTING_SHARE = 0.5  # a lasting job can wait on disk, so those leave the rest of the queue free
 
 _task_ids = count(1)
 
@@ -64,7 +66,8 @@ class Intake:
         self.jobs: set[Job] = set()
         self.on_job: Callable[[Job], None] = lambda job: None  # before it queues any work
         self._shared = SharedReads(dispatcher)
-        self._queued_questions = self._queued_bytes = 0
+        self.holdings = Holdings()
+        self._queued_questions = 0
         self._drains = 0  # restarts that are waiting for the open jobs
         self._closed = False
 
@@ -76,11 +79,23 @@ class Intake:
         size_bytes: int = 0,
         kind: JobKind = JobKind.LIVE,
         job_id: str | None = None,
+        holding: Holding | None = None,
     ) -> Iterator[Job]:
-        """Tasks that are still open when the block ends are dropped."""
-        # A lasting job can wait on disk, so those leave half of the queue free.
-        self._check_space(questions, size_bytes, share=0.5 if kind is JobKind.LASTING else 1)
-        job = Job(job_id or new_job_id(), kind, options.priority or Priority.NORMAL, now_s())
+        """Tasks that are still open when the block ends are dropped.
+
+        A job that comes with no request's `holding` gets its own, which starts at `size_bytes`.
+        """
+        share = LASTING_SHARE if kind is JobKind.LASTING else 1
+        self._check_space(questions, share)
+        with closing(Holding(self.holdings, share=share)) as own:
+            own.reserve(Part.PARSED, 0 if holding else size_bytes)
+            priority = options.priority or Priority.NORMAL
+            job = Job(job_id or new_job_id(), kind, priority, now_s(), holding or own)
+            with self._open(job, options, questions):
+                yield job
+
+    @contextmanager
+    def _open(self, job: Job, options: JobOptions, questions: int) -> Iterator[None]:
         self.on_job(job)
         loop, timer, fault = asyncio.get_running_loop(), None, None
         if options.deadline_s:
@@ -89,16 +104,14 @@ class Intake:
             timer = loop.call_later(allowed_s, self.drop_tasks, job, Reason.DEADLINE)
         self.jobs.add(job)
         self._queued_questions += questions
-        self._queued_bytes += size_bytes
         try:
-            yield job
+            yield
         except BaseException as error:
             fault = error.fault if isinstance(error, HotseatError) else Fault.CANCELLED
             raise
         finally:
             self.jobs.remove(job)
             self._queued_questions -= questions
-            self._queued_bytes -= size_bytes
             if timer:
                 timer.cancel()
             self.drop_tasks(job)
@@ -119,15 +132,39 @@ class Intake:
         on_step: Callable[[Step], None] | None = None,
     ) -> list[asyncio.Future[Outcome]]:
         """Queues work for a model that has been prepared: all of it, or none."""
-        self._check_open()
-        tasks, previous = [], None
+        return self._queue(list(self._tasks(job, model, works, on_step)))
+
+    async def submit_paced(
+        self, job: Job, model: ModelRecord, works: Sequence[Work]
+    ) -> list[asyncio.Future[Outcome]]:
+        """As `submit`, for so much work that other requests must be served meanwhile."""
+        tasks, pacer = [], Pacer(job)
+        for task in self._tasks(job, model, works, None):
+            tasks.append(task)
+            await pacer.give_way()
+        return self._queue(tasks)
+
+    def _tasks(
+        self,
+        job: Job,
+        model: ModelRecord,
+        works: Sequence[Work],
+        on_step: Callable[[Step], None] | None,
+    ) -> Iterator[OpenTask]:
+        # A job that has been computed in part is not refused any more.
+        take = job.holding.hold if job.models_run else job.holding.reserve
+        take(Part.WORK, held_by_work(works))
+        previous = None
         for work in works:
             model.driver.check(work)
-            _check_length(model, work, text := work.prompt.flat())
+            check_length(model, work, text := work.prompt.flat())
             task = make_task(job, model, work, text, previous)
             on_end = partial(self._task_ended, model, previous is None)
-            tasks.append(OpenTask(task, job, work, on_end, on_step, share_key(model, work, text)))
+            yield OpenTask(task, job, work, on_end, on_step, share_key(model, work, text))
             previous = text
+
+    def _queue(self, tasks: Sequence[OpenTask]) -> list[asyncio.Future[Outcome]]:
+        self._check_open()
         self._dispatcher.submit([one for one in tasks if not self._shared.try_to_answer(one)])
         return [one.result for one in tasks]
 
@@ -159,14 +196,18 @@ class Intake:
     async def drain(self) -> int:
         """Refuses new jobs, waits for the live ones, and returns their number.
 
+        Once all is computed, readers get a while to take the rest of their text.
         If this is cancelled, or the daemon is not stopped soon afterwards, jobs are taken again.
         """
         jobs, closed_for_s = {job for job in self.jobs if job.kind is JobKind.LIVE}, 0
         log.info("taking no new work, and finishing %d requests", len(jobs))
         self._drains += 1
         try:
-            while jobs & self.jobs:
+            working_s = now_s()
+            while (left := jobs & self.jobs) and now_s() < working_s + READERS_IN_DRAIN_S:
                 await asyncio.sleep(DRAIN_POLL_S)
+                if not all(map(self._waits_only_for_reader, left)):
+                    working_s = now_s()
             closed_for_s = SIGNAL_AFTER_DRAIN_S
         finally:
             asyncio.get_running_loop().call_later(closed_for_s, self._end_drain)
@@ -186,6 +227,9 @@ class Intake:
         for one in spared:
             dispatcher.end_early(one, stopping())
 
+    def _waits_only_for_reader(self, job: Job) -> bool:
+        return job.holding.is_waiting and not self._dispatcher.open_tasks(job)
+
     def _end_drain(self) -> None:
         self._drains -= 1
         log.info("a restart was called off")
@@ -194,7 +238,7 @@ class Intake:
         if self._closed:
             raise stopping()
 
-    def _check_space(self, questions: int, size_bytes: int, share: float) -> None:
+    def _check_space(self, questions: int, share: float) -> None:
         self._check_open()
         if self._drains:
             raise HotseatError(Fault.SHUTTING_DOWN, "The daemon is about to restart. Try again.")
@@ -202,15 +246,11 @@ class Intake:
         if questions > most:
             message = f"The request has {questions} questions, and `limits.queue` is {most}."
             raise HotseatError(Fault.TOO_LARGE, message)
-        if self.jobs and (
-            self._queued_questions + questions > most * share
-            or self._queued_bytes + size_bytes > MOST_QUEUED_BYTES * share
-        ):
+        if self.jobs and self._queued_questions + questions > most * share:
             raise HotseatError(
                 Fault.QUEUE_FULL,
                 f"The queue is full: it holds {self._queued_questions} questions and generations "
-                f"(`limits.queue` is {most}) in {size(self._queued_bytes)} (at most "
-                f"{size(MOST_QUEUED_BYTES)}). Try again later.",
+                f"(`limits.queue` is {most}). Try again later.",
             )
 
     def _task_ended(
@@ -219,15 +259,3 @@ class Intake:
         if not isinstance(outcome, HotseatError):
             model.estimator.learn(ended.work.prompt.flat(), ended.usage.prompt_tokens, is_first)
         self._shared.task_ended(ended, outcome)
-
-
-def _check_length(model: ModelRecord, work: Work, text: bytes) -> None:
-    if isinstance(work, Generate) and work.may_drop_turns:
-        text = work.prompt.from_turn(-1).flat()
-    context = model.driver.context
-    if isinstance(work, Read | Generate) and len(text) > context * MOST_BYTES_PER_TOKEN:
-        raise HotseatError(
-            Fault.PROMPT_TOO_LONG,
-            f"The prompt has {len(text)} bytes, far more than the {context} tokens that the "
-            "model's context holds. Nothing was cut: shorten it, or raise `context`.",
-        )

@@ -4,14 +4,15 @@ import asyncio
 import math
 import secrets
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from pydantic import Field
 
 from scheduler.core.tasks import Priority, Task, Usage
 from scheduler.daemon.clock import now_s
-from scheduler.engines.work import Outcome, Step, Work
+from scheduler.daemon.holdings import Holding
+from scheduler.engines.work import Outcome, Reading, Step, Work
 from scheduler.errors import HotseatError
 from scheduler.validation import Strict
 
@@ -41,10 +42,12 @@ class Job:
     kind: JobKind
     priority: Priority
     arrived_s: float
+    holding: Holding
     deadline_at_s: float = math.inf
     usage: Usage = field(default_factory=Usage)
     load_s: float = 0
     run_s: float = 0
+    models_run: set[str] = field(default_factory=set)
 
     @property
     def queued_s(self) -> float:
@@ -72,6 +75,10 @@ class OpenTask:
 
     def end(self, outcome: Outcome | HotseatError) -> None:
         """`on_end` hears at once. Whoever awaits the result wakes up some time later."""
+        if self.started:
+            self.job.models_run.add(self.task.model)
+        if isinstance(outcome, Reading) and not outcome.prompt_tokens:
+            outcome = replace(outcome, prompt_tokens=self.usage.prompt_tokens)
         if self.on_end:
             self.on_end(self, outcome)
         if self.result.cancelled():

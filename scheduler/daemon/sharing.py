@@ -30,7 +30,7 @@ class SharedReads:
     def __init__(self, dispatcher: Dispatcher) -> None:
         self._dispatcher = dispatcher
         self._waiting: defaultdict[bytes, set[OpenTask]] = defaultdict(set)
-        self._readings: dict[bytes, tuple[Reading, int]] = {}  # with the prompt's tokens
+        self._readings: dict[bytes, Reading] = {}
         self._keys_of_job: defaultdict[str, list[bytes]] = defaultdict(list)
 
     def try_to_answer(self, new: OpenTask) -> bool:
@@ -51,7 +51,7 @@ class SharedReads:
             and isinstance(work, Read)
             and outcome.is_possible_for(work)
         ):
-            self._readings[key] = outcome, ended.usage.prompt_tokens
+            self._readings[key] = outcome
             self._keys_of_job[ended.job.id].append(key)
             for twin in twins:
                 self._dispatcher.end_early(twin, self._reuse(twin))
@@ -66,8 +66,8 @@ class SharedReads:
             self._readings.pop(key, None)
 
     def _reuse(self, task: OpenTask) -> Reading:
-        reading, prompt_tokens = self._readings[task.share_key]
+        reading = self._readings[task.share_key]
         task.on_end = None  # it computes no more, so there is nothing to learn from its end
         if not task.started:
-            task.job.usage += Usage(reused_tokens=prompt_tokens)
+            task.job.usage += Usage(reused_tokens=reading.prompt_tokens)
         return reading

@@ -14,6 +14,7 @@ from scheduler.errors import Fault, HotseatError
 USUAL_BYTES_PER_TOKEN = 4.0
 # No real text is this dense, so a longer prompt cannot fit, and need not be tokenised.
 MOST_BYTES_PER_TOKEN = 32
+MOST_WORDS_PER_TOKEN = 1.5  # tokenizers split at white space, but for a few tokens
 MOST_LABEL_MASS = 1.01  # engines round, some in half precision
 Label = tuple[str, ...]  # its spellings
 Headers = tuple[tuple[bytes, bytes], ...]
@@ -54,6 +55,9 @@ class Prompt:
         """Without the messages before this one. As in Ollama, system messages stay."""
         system = (message for message in self.messages[:start] if message.role == "system")
         return replace(self, messages=(*system, *self.messages[start:]))
+
+    def characters(self) -> int:
+        return sum(map(len, self.texts()))
 
     def flat(self) -> bytes:
         """For measuring and comparing."""
@@ -109,6 +113,7 @@ class Reading:
     # For each label that the engine could not see: the most that its log-probability can be.
     bounds: Mapping[int, float] = field(default_factory=dict)
     hidden: Hidden | None = None
+    prompt_tokens: int = 0  # the daemon fills this in from the call's usage
 
     def is_possible_for(self, read: Read) -> bool:
         """False of what a failed computation leaves. Finite logits never give an infinity."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from scheduler.engines.work import Head, Hidden
 from scheduler.errors import Fault, HotseatError
@@ -11,6 +12,11 @@ from scheduler.judging.questions import ChoiceQuestion, Question
 
 # With less than this on the labels, the model was about to say something else altogether.
 LEAST_TRUSTED_MASS = 0.01
+
+
+class PromptLength(NamedTuple):
+    tokens: int = 0  # 0 if the engine did not count them
+    characters: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +30,7 @@ class ModelAnswer:
     slack: Mapping[int, float] = field(default_factory=dict)
     hidden: Hidden | None = None
     head: Head | None = None
+    longest_prompt: PromptLength = field(default_factory=PromptLength)  # of its first round
 
     def upper_bounds(self) -> dict[int, float]:
         return {

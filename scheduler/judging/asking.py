@@ -3,10 +3,11 @@
 import math
 from collections.abc import Generator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from scheduler.engines.work import Head, Read, Reading
 from scheduler.errors import Fault, HotseatError
-from scheduler.judging.answers import ModelAnswer, softmax
+from scheduler.judging.answers import ModelAnswer, PromptLength, softmax
 from scheduler.judging.formats import Format
 from scheduler.judging.questions import Question
 from scheduler.judging.templates import JudgedState
@@ -42,17 +43,25 @@ def ask(
     # A head has a row for every option, so where they need several reads its prompt lists none.
     in_one = groups[0] if len(groups) == 1 else []
     if head:
-        [reading] = yield from _readings_of([replace(read(in_one), head=head)])
-        return ModelAnswer(question, tuple(softmax(reading.log_probabilities)), 1, head=head)
-    reads = [read(group) for group in groups]
-    if shows_hidden:
-        reads[len(groups) - bool(in_one) :] = [replace(read(in_one), shows_hidden=True)]
+        reads = [replace(read(in_one), head=head)]
+    else:
+        reads = [read(group) for group in groups]
+        if shows_hidden:
+            reads[len(groups) - bool(in_one) :] = [replace(read(in_one), shows_hidden=True)]
     readings = yield from _readings_of(reads)
+    longest = max(
+        PromptLength(reading.prompt_tokens, one.prompt.characters())
+        for one, reading in zip(reads, readings, strict=True)
+    )
+    del reads  # the final may wait for long
+    answer = partial(ModelAnswer, question, longest_prompt=longest)
+    if head:
+        return answer(tuple(softmax(readings[0].log_probabilities)), 1, head=head)
     hidden, readings = readings[-1].hidden, readings[: len(groups)]
     in_group = [share for reading in readings for share in shares(reading)]
     if len(groups) == 1:
         [only] = readings
-        return ModelAnswer(question, tuple(in_group), only.mass, slack(in_one, only), hidden)
+        return answer(tuple(in_group), only.mass, slack(in_one, only), hidden)
 
     finalists = _finalists(groups, in_group, size)
     [final] = yield from _readings_of([read(finalists)])
@@ -64,7 +73,7 @@ def ask(
         for option, more in slack(indexes, reading).items():
             unseen[option] = unseen.get(option, 0) + more / format.knockout_temperature
     probabilities = tuple(softmax(scores, format.knockout_temperature))
-    return ModelAnswer(question, probabilities, mass, unseen, hidden)
+    return answer(probabilities, mass, unseen, hidden)
 
 
 def _readings_of(reads: list[Read]) -> Generator[list[Read], list[Reading], list[Reading]]:

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any
 
 import jinja2
@@ -100,10 +100,16 @@ def render(
             continue
         if segments and segments[-1].frame == is_frame:  # two values could spell a control token
             piece = segments.pop().text + piece
-        segments.append(Segment(piece, frame=is_frame))
+        segments.append(_frame(piece) if is_frame else Segment(piece))
     if (shared := _end_of_system(segments) if is_system else _end_of(state, segments)) is not None:
         segments[shared] = replace(segments[shared], recurs=True)
     return tuple(segments)
+
+
+@lru_cache(maxsize=256)
+def _frame(text: str) -> Segment:
+    """The same few come between all the options of all questions."""
+    return Segment(text, frame=True)
 
 
 def _filled_in(text: str, printed: list[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -14,7 +15,7 @@ from scheduler.api.http import MOST_BODY_BYTES, zstd
 from scheduler.api.ollama.request import MOST_TEXTS
 from scheduler.api.requests import LONGEST_STOP, MOST_MESSAGES, MOST_STOPS
 from scheduler.core.tasks import Priority
-from scheduler.daemon.intake import MOST_QUEUED_BYTES
+from scheduler.daemon.holdings import KEPT_FOR_SMALL_BYTES, MOST_HELD_BYTES
 from scheduler.daemon.judgments.request import MOST_QUESTIONS
 from scheduler.daemon.storage import jobstore
 from scheduler.daemon.storage.lessons import MOST_LESSONS
@@ -25,7 +26,7 @@ from scheduler.judging.questions import MOST_LEVELS, MOST_OPTIONS, YesNoQuestion
 from scheduler.launch import HOTSEAT
 from scheduler.rows import MOST_FILE_BYTES
 from scheduler.units import GIB, MIB
-from tests.support.daemons import chat, failure, fake, http, noul, send_only, until
+from tests.support.daemons import chat, failure, fake, http, journal, noul, send_only, until
 from tests.support.fuzz import LESSON
 from tests.support.programs import needs_prlimit
 
@@ -143,10 +144,12 @@ def test_a_page_past_its_limit_is_refused(client):
 
 
 def test_the_queue_is_full_at_its_size_in_bytes(daemon, client):
-    body = chat("steps=100000", user="x" * FULL)
-    waiting = [send_only(daemon, CHAT, body) for _ in range(MOST_QUEUED_BYTES // MOST_BODY_BYTES)]
+    body = chat("steps=100000", user="x" * (FULL + 1))
+    count = (MOST_HELD_BYTES - KEPT_FOR_SMALL_BYTES) // MOST_BODY_BYTES - 1
+    waiting = [send_only(daemon, CHAT, body) for _ in range(count)]
     until(lambda: daemon.client.status()["waiting_jobs"] == len(waiting) - 1)
     assert client.post(CHAT, json=body).status_code == 429
+    assert client.post(JUDGE, json=noul(priority="interactive")).status_code == 200
     for connection in waiting:
         connection.close()
 
@@ -189,3 +192,21 @@ def test_an_evaluation_refuses_too_many_variants(folder):
     (path := folder / "variants.json").write_text(json.dumps(variants))
     error = failure(read_steps, path, YesNoQuestion(instructions="?"), [])
     assert f"1 to {MOST_VARIANTS} variants" in error.message
+
+
+def test_an_endless_header_is_refused(daemon, client):
+    with socket.socket(socket.AF_UNIX) as connection, pytest.raises(OSError):
+        connection.connect(str(daemon.socket))
+        connection.sendall(b"GET /v1/models HTTP/1.1\r\nX: " + b"x" * 8 * MIB)
+    assert client.get("/v1/models", headers={"x": "x" * 200_000}).is_success
+
+
+def test_a_stalled_reader_and_uploader_do_not_spoil_a_stop(folder):
+    with fake(folder, {"step_s": 0}) as daemon, socket.socket(socket.AF_UNIX) as uploader:
+        uploader.connect(str(daemon.socket))
+        uploader.sendall(f"POST {CHAT} HTTP/1.1\r\nContent-Length: 9\r\n\r\n{{".encode())
+        with send_only(daemon, CHAT, chat("steps=100000000", stream=True)):
+            until(lambda: len(journal(folder, "end")) > 3000)
+            daemon.process.terminate()
+            daemon.process.wait(30)
+    assert "ERROR" not in daemon.log.read_text()

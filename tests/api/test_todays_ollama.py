@@ -213,3 +213,9 @@ def test_a_small_context_is_given_as_asked_until_a_judgment_needs_more(stack, to
         generate(socket, options={"num_ctx": 512})
         daemon.client.yes_no("Is it?", "word " * 1000, model="gemma")
         assert today.loads == [("gemma:latest", 512), ("gemma:latest", 4096)]
+
+
+def test_a_context_that_only_a_load_shows_is_not_held_against_a_judgment(stack, today):
+    today.default_context = 32768
+    with stack() as (daemon, _):
+        assert daemon.client.yes_no("Is it?", "word " * 9000).model == "gen"

@@ -1,17 +1,22 @@
 """Limits, deadlines, shared reads and waiting for an engine, on a virtual clock."""
 
 import asyncio
+from itertools import pairwise
 
 import pytest
 
 from scheduler.api.faults import STATUS
+from scheduler.core.tasks import Priority
 from scheduler.daemon.intake import SHUTDOWN_GRACE_S, SIGNAL_AFTER_DRAIN_S
+from scheduler.daemon.judgments import rounds
 from scheduler.daemon.sharing import KEPT_FOR_RETRY_S
 from scheduler.engines.table import EngineSettings
+from scheduler.engines.work import Prompt
 from scheduler.errors import Fault, HotseatError
+from scheduler.judging.formats import Format
 from tests.support.daemons import chat, noul
 from tests.support.lasting import JOBS
-from tests.support.virtual import LOAD_S, failure, now_s, virtual
+from tests.support.virtual import LOAD_S, STEP_S, failure, now_s, virtual
 
 AWAY = HotseatError(Fault.ENGINE_AWAY, "It does not answer.")
 
@@ -136,3 +141,58 @@ async def test_a_stop_ends_waiting_jobs_at_once_and_the_running_one_after_a_grac
         await asyncio.sleep(10)
         await daemon.parts.intake.close()
         assert await ends == pytest.approx([10 + SHUTDOWN_GRACE_S, 10])
+
+
+@pytest.mark.parametrize("kind", ["judgment", "text", "embedding"])
+async def test_a_prompt_with_far_more_words_than_the_context_has_tokens_costs_no_load(folder, kind):
+    def send(text):
+        if kind == "embedding":
+            body = {"model": "gen", "input": ["short", text], "truncate": False}
+            return daemon.request("POST", "/api/embed", body)
+        return daemon.judge(noul(text)) if kind == "judgment" else daemon.chat(chat(text))
+
+    async with virtual(folder, {"gen": {"context": 1024}}) as daemon:
+        error = await failure(send("word " * 2000))
+        assert (error.fault, daemon.loads()["gen"]) == (Fault.PROMPT_TOO_LONG, 0)
+        assert "over 1536 words" in error.message
+        assert kind == "embedding" or await send("word " * 1000)  # this engine makes no vectors
+
+
+def choices(count, **options):
+    criteria = dict.fromkeys(map(str, range(255)))
+    questions = {
+        f"q{n}": {"type": "choice", "instructions": f"{n}?", "criteria": criteria}
+        for n in range(count)
+    }
+    return noul(model="gen", **options) | {"questions": questions}
+
+
+async def test_many_large_choices_enter_the_queue_a_round_at_a_time(folder, monkeypatch):
+    monkeypatch.setattr(rounds, "READS_IN_A_ROUND", 30)
+    async with virtual(folder) as daemon:
+        asking, most = daemon.judge(choices(10)), 0
+        while not asking.done():
+            most = max(most, daemon.parts.dispatcher.view.waiting_tasks(Priority.NORMAL))
+            await asyncio.sleep(STEP_S)
+        assert list((await asking)["answers"]) == [f"q{n}" for n in range(10)]
+        assert 30 <= most < 40 and len(daemon.drivers["gen"].calls) == 110
+        reply = await daemon.judge(choices(10, deadline_s=0.8, partial=True))
+    assert reply["answers"] and reply["hotseat"]["unanswered"][-1] == "q9"
+
+
+@pytest.mark.parametrize("slow", [(Format, "read"), (Prompt, "flat")])
+async def test_making_many_prompts_leaves_turns_for_others_and_ends_at_the_deadline(
+    folder, monkeypatch, slow
+):
+    def slowly(*arguments, original=getattr(*slow)):  # noqa: B008
+        asyncio.get_running_loop().now_s += 0.005
+        return original(*arguments)
+
+    monkeypatch.setattr(*slow, slowly)
+    async with virtual(folder) as daemon:
+        asking, times_s = daemon.judge(noul(questions=400, deadline_s=1)), [now_s()]
+        while not asking.done():
+            await asyncio.sleep(0.001)
+            times_s.append(now_s())
+        assert (await failure(asking)).fault is Fault.DEADLINE
+    assert times_s[-1] < 1 and max(b - a for a, b in pairwise(times_s)) < 0.05

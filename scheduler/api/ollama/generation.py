@@ -10,7 +10,7 @@ from starlette.routing import Route
 
 from scheduler.aliases import Json
 from scheduler.api.faults import MOST_LISTED_PROBLEMS
-from scheduler.api.http import daemon_of, dump, read_json
+from scheduler.api.http import daemon_of, dump, holding_of, read_json
 from scheduler.api.ollama.request import (
     EmbedRequest,
     GenerateRequest,
@@ -36,19 +36,21 @@ NANOSECONDS = 1_000_000_000
 
 
 async def post(request: Request) -> Response:
-    body, size_bytes = await read_json(request)
     daemon, path = daemon_of(request), request.scope["path"]
-    asked = REQUESTS[path].model_validate(body)
+    asked = REQUESTS[path].model_validate((await read_json(request))[0])
     work, record = asked.to_work(), await daemon.catalog.find(asked.model)
     if unsupported := ", ".join(islice(asked.unsupported(), MOST_LISTED_PROBLEMS)):
         where = f"{record.name}, which runs in {record.driver.settings.engine}"
         raise HotseatError(Fault.UNSUPPORTED, f"{unsupported}: not supported for {where}.")
     options = job_options(request, asked.hotseat, work, asked.model)
-    generation = Generation(asked.model, work, options, size_bytes, keep_alive_s=asked.keep_alive)
+    generation = Generation(
+        asked.model, work, options, holding_of(request), keep_alive_s=asked.keep_alive
+    )
     if isinstance(work, LoadOnly) and asked.keep_alive == 0:
         await daemon.generations.dismiss(asked.model)
         return unloaded(request, generation.shown_name)
     stream = isinstance(asked, TextRequest) and asked.stream and isinstance(work, Generate)
+    del asked  # it takes several times the work's memory
     return await OllamaReply(generation, path).respond(request, stream=stream)
 
 

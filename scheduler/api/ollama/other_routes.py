@@ -9,7 +9,14 @@ from starlette.routing import Route
 
 from scheduler.api.http import daemon_of
 from scheduler.api.relay.request import head_of
-from scheduler.api.relay.sending import own_model, pass_on, read_request, relay, relayed_or
+from scheduler.api.relay.sending import (
+    own_model,
+    pass_on,
+    pass_whole,
+    read_request,
+    relay,
+    relayed_or,
+)
 from scheduler.engines.protocol import JUDGMENTS_PATH
 from scheduler.errors import Fault, HotseatError
 
@@ -38,9 +45,9 @@ async def handle_unknown(request: Request) -> Response:
         return await pass_on(request, head_of(request, same_length=True), request.stream())
     asked = await read_request(request)
     if path in MANAGING:
-        return await pass_on(request, asked.head, asked.body(), asked.text(*MANAGING[path]))
+        return await pass_whole(request, asked, asked.text(*MANAGING[path]))
     if (name := asked.text("model")) is None or not await ollama.has_route(request.method, path):
-        return await pass_on(request, asked.head, asked.body())
+        return await pass_whole(request, asked)
     if own_model(request, name):
         return await _refuse(request)
     return await relay(request, asked, name)

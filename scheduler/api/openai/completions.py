@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from scheduler.aliases import Json
-from scheduler.api.http import read_json, server_sent_event
+from scheduler.api.http import holding_of, read_json, server_sent_event
 from scheduler.api.openai.request import CompletionRequest, OpenAIChatRequest, OpenAIRequest
 from scheduler.api.relay.sending import relayed_or
 from scheduler.api.replies import GenerationReply, token_odds
@@ -21,13 +21,18 @@ CHAT_PATH, COMPLETIONS_PATH = "/v1/chat/completions", "/v1/completions"
 
 
 async def post(request: Request) -> Response:
-    (body, size_bytes), is_chat = await read_json(request), request.scope["path"] == CHAT_PATH
-    asked = (OpenAIChatRequest if is_chat else CompletionRequest).model_validate(body)
+    is_chat = request.scope["path"] == CHAT_PATH
+    kind = OpenAIChatRequest if is_chat else CompletionRequest
+    asked = kind.model_validate((await read_json(request))[0])
     work = asked.to_work()
     options = job_options(request, asked.hotseat, work, asked.model)
-    generation = Generation(asked.model, work, options, size_bytes)
-    replying = (ChatCompletion if is_chat else TextCompletion)(generation, asked)
-    return await replying.respond(request, stream=asked.stream)
+    generation = Generation(asked.model, work, options, holding_of(request))
+    replying, stream = (
+        (ChatCompletion if is_chat else TextCompletion)(generation, asked),
+        asked.stream,
+    )
+    del asked  # it takes several times the work's memory
+    return await replying.respond(request, stream=stream)
 
 
 class TextCompletion(GenerationReply):
@@ -38,7 +43,8 @@ class TextCompletion(GenerationReply):
 
     def __init__(self, generation: Generation, asked: OpenAIRequest) -> None:
         super().__init__(generation, CHAT_PATH)
-        self._asked, self._created = asked, int(time.time())
+        self._created, self._includes_usage = int(time.time()), asked.stream_options.include_usage
+        self._has_logprobs = asked.wanted_logprobs is not None
 
     def whole(self, steps: list[Step]) -> Json:
         choice = self._content(steps, "message") | {"finish_reason": self.generation.outcome}
@@ -52,7 +58,7 @@ class TextCompletion(GenerationReply):
     def ending(self) -> bytes:
         choice = self._content([], "delta") | {"finish_reason": self.generation.outcome}
         chunks = [last := self._body(self.chunk_kind, choice) | {"hotseat": self.account()}]
-        if self._asked.stream_options.include_usage:
+        if self._includes_usage:
             chunks.append(last | {"choices": [], "usage": _usage(self.generation.job)})
         return b"".join(map(server_sent_event, chunks)) + b"data: [DONE]\n\n"
 
@@ -69,7 +75,7 @@ class TextCompletion(GenerationReply):
         }
 
     def _logprobs(self, steps: list[Step]) -> Json | None:
-        if self._asked.wanted_logprobs is None:
+        if not self._has_logprobs:
             return None
         return self._in_its_format(map(token_odds, _odds(steps)))
 

@@ -9,7 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from scheduler.api.http import read_json, reply
+from scheduler.api.http import holding_of, read_json, reply
 from scheduler.api.relay.sending import relayed_or
 from scheduler.api.replies import account_of, run_whole
 from scheduler.api.requests import MOST_TEXTS, Texts, WithOptions, job_options
@@ -31,11 +31,11 @@ class EmbeddingsRequest(WithOptions):
 
 
 async def post_embeddings(request: Request) -> Response:
-    body, size_bytes = await read_json(request)
-    asked = EmbeddingsRequest.model_validate(body)
+    asked = EmbeddingsRequest.model_validate((await read_json(request))[0])
     work = Embed(Prompt.of(*asked.input), asked.truncate, asked.dimensions or None)
     options = job_options(request, asked.hotseat, work, asked.model)
-    await run_whole(request, generation := Generation(asked.model, work, options, size_bytes))
+    generation = Generation(asked.model, work, options, holding_of(request))
+    await run_whole(request, generation)
     assert isinstance(generation.outcome, Vectors)
     is_packed, tokens = asked.encoding_format == "base64", generation.job.usage.prompt_tokens
     data = [

@@ -14,6 +14,8 @@ from scheduler.api.http import (
     ClosingStream,
     daemon_of,
     dump,
+    hold_parsed,
+    holding_of,
     read_body,
     reply,
     while_connected,
@@ -54,8 +56,9 @@ def relayed_or(translate: Handler, default_model: str | None = None) -> Handler:
         is_left_out = asked.fields and asked.fields.get("model") is None
         name = asked.text("model") or (default_model if is_left_out else None)
         if name is None and not ollama.status()["error"]:  # for Ollama to refuse
-            return await pass_on(request, asked.head, asked.body())
+            return await pass_whole(request, asked)
         if name is None or own_model(request, name):
+            del asked
             return await translate(request)
         return await relay(request, asked, name)
 
@@ -64,15 +67,15 @@ def relayed_or(translate: Handler, default_model: str | None = None) -> Handler:
 
 async def relay(request: Request, asked: CallerRequest, name: str) -> Response:
     daemon = daemon_of(request)
+    hold_parsed(request, [asked.fields, asked.data])
     given = WithOptions.model_validate({"hotseat": asked.fields.get("hotseat")}).hotseat
     shown = (await daemon.catalog.find(name)).name if name in AUTO_NAMES else name
     if asked.only_loads and asked.keep_alive_s == 0:
         await daemon.generations.dismiss(name)
         return unloaded(request, shown)
-    work, size_bytes = asked.to_work(shown, given.plain_text), len(request.state.body)
-    del request.state.body  # the work has its own copy, and may wait for long
+    work = asked.to_work(shown, given.plain_text)
     options = job_options(request, given, work, name)
-    generation = Generation(name, work, options, size_bytes, work.wish, work.keep_alive_s)
+    generation = Generation(name, work, options, holding_of(request), work.wish, work.keep_alive_s)
     return await RelayedReply(generation, asked.head.path).respond(request)
 
 
@@ -81,6 +84,13 @@ def unloaded(request: Request, name: str) -> Response:
     text = {"message": {"role": "assistant", "content": ""}} if is_chat else {"response": ""}
     ending = {"done": True, "done_reason": "unload"}
     return reply({"model": name, "created_at": datetime.now(UTC), **text, **ending})
+
+
+async def pass_whole(
+    request: Request, asked: CallerRequest, changes: str | None = None
+) -> Response:
+    hold_parsed(request, [asked.fields, body := asked.body()])
+    return await pass_on(request, asked.head, body, changes)
 
 
 async def pass_on(

@@ -6,65 +6,24 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from scheduler.core import routing
-from scheduler.core.actions import Reason, Why
-from scheduler.core.routing import Role, Route, RoutingRule
-from scheduler.core.tasks import Task
+from scheduler.core.routing import Role, Route
 from scheduler.daemon.catalog import ModelCatalog
-from scheduler.daemon.clock import now_s
 from scheduler.daemon.dispatcher import Dispatcher
-from scheduler.daemon.intake import Intake, make_task
+from scheduler.daemon.holdings import Holding
+from scheduler.daemon.intake import Intake
 from scheduler.daemon.jobs import Job, JobKind
+from scheduler.daemon.judgments.asked import AskedQuestion
+from scheduler.daemon.judgments.judge import JudgeCalls
 from scheduler.daemon.judgments.request import JudgmentRequest
 from scheduler.daemon.judgments.rounds import run_rounds
-from scheduler.daemon.judgments.rules import DecisionRule, PromptedModel, RuleFinder
+from scheduler.daemon.judgments.rules import PromptedModel, RuleFinder
 from scheduler.daemon.storage.history import History
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.answers import LEAST_TRUSTED_MASS, ModelAnswer
-from scheduler.judging.asking import QuestionReads, ask
 from scheduler.judging.passing import passes
-from scheduler.judging.questions import Question
 from scheduler.judging.templates import JudgedState
 
 log = logging.getLogger(__name__)
-
-# A judge that is still downloading must not hold up a judgment that can do without it.
-JUDGE_READY_WITHIN_S = 5
-
-
-@dataclass(slots=True)
-class AskedQuestion:
-    """One question of a job, ready to be put to either model."""
-
-    job: Job
-    state: JudgedState
-    first: PromptedModel
-    judge: PromptedModel  # the first model again, where there is no other
-    shows_hidden: bool
-    question: Question
-    decision: DecisionRule
-    rule: RoutingRule
-
-    def reads(self, model: PromptedModel) -> QuestionReads:
-        fit, labels = model.fit_in(self.decision.lesson), model.record.driver.traits.most_labels
-        head = fit.head if fit else None
-        answer = yield from ask(
-            self.state, self.question, model.format, labels, head, self.shows_hidden
-        )
-        return fit.calibrated(answer) if fit else answer
-
-    def why_judge_cannot_answer(self) -> Why | None:
-        if self.judge.why_cannot_take(self.question):
-            return Why(Reason.JUDGE_CANNOT_TAKE)
-        is_stale = self.decision.lesson and not self.judge.fit_in(self.decision.lesson)
-        return Why(Reason.STALE_LESSON) if is_stale else None
-
-    def task_on(self, model: str) -> Task:
-        prompted = self.first if model == self.first.name else self.judge
-        read = next(self.reads(prompted))[0]
-        return make_task(self.job, prompted.record, read, read.prompt.flat())
-
-    def margin_log_odds(self, answer: ModelAnswer, model: PromptedModel) -> float:
-        return answer.margin_log_odds(self.decision.threshold(model.name), self.decision.at_least)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,11 +68,19 @@ class Judgments:
     history: History
     on_answered: Callable[[JudgmentRequest, int, Verdicts], None] = lambda *_: None
 
+    def __post_init__(self) -> None:
+        self._judge = JudgeCalls(self.catalog, self.intake, self.dispatcher.view)
+
     async def answer(
-        self, request: JudgmentRequest, size_bytes: int, kind: JobKind, job_id: str
+        self,
+        request: JudgmentRequest,
+        size_bytes: int,
+        kind: JobKind,
+        job_id: str,
+        holding: Holding | None = None,
     ) -> tuple[Job, Verdicts]:
         questions = len(request.questions)
-        with self.intake.job(request.hotseat, questions, size_bytes, kind, job_id) as job:
+        with self.intake.job(request.hotseat, questions, size_bytes, kind, job_id, holding) as job:
             verdicts = await self.answer_in(job, request)
         self.on_answered(request, size_bytes, verdicts)
         return job, verdicts
@@ -151,43 +118,47 @@ class Judgments:
             name: asked(request.questions[name], decision, decision.routing_rule(seat.policy.judge))
             for name, decision in self.rules.rules(request, first).items()
         }
-        route = routing.route_before_reading(request.model, questions.values(), seat)
-        model = judge if route and route.role is Role.JUDGE else first
-        reads = {name: one.reads(model) for name, one in questions.items()}
-        submit = partial(self.intake.submit, job, model.record)
-        answers = _answers_in(await run_rounds(submit, reads, fail_fast=not options.partial))
-        if route and route.reloads_generator:
-            self.dispatcher.load_soon(first.name, job.priority)
-        if route:
-            return {
-                name: Verdict(questions[name], one, model, route) for name, one in answers.items()
-            }
-        # Every question is read before any goes to the judge, so close calls share one load.
-        verdicts = {name: _routed(questions[name], answer) for name, answer in answers.items()}
-        doubted = {name: one for name, one in verdicts.items() if one.route.role is Role.JUDGE}
-        return verdicts | await self._ask_judge(job, judge, doubted) if doubted else verdicts
-
-    async def _ask_judge(self, job: Job, judge: PromptedModel, reads: Verdicts) -> Verdicts:
-        """Where the judge gives no answer, the generator's read stands."""
-        questions = {name: read.asked for name, read in reads.items()}
-        try:
-            if self.dispatcher.view.policy.judge:
-                until_s = min(job.deadline_at_s, now_s() + JUDGE_READY_WITHIN_S)
-                await self.catalog.prepare(judge.record, until_s)
-            kept = routing.routes_kept_from_judge(questions, self.dispatcher.view)
-        except HotseatError:
-            fault = Fault.DEADLINE if now_s() >= job.deadline_at_s else Fault.BAD_MODEL_FILE
-            kept = dict.fromkeys(reads, routing.route_after_judge_failed(fault))
-        sent = {name: one.reads(judge) for name, one in questions.items() if name not in kept}
-        submit, verdicts = partial(self.intake.submit, job, judge.record), {}
-        for name, outcome in (await run_rounds(submit, sent, fail_fast=False)).items():
-            if isinstance(outcome, HotseatError):
-                kept[name] = routing.route_after_judge_failed(outcome.fault)
-            elif outcome.label_mass < LEAST_TRUSTED_MASS:
-                kept[name] = routing.route_after_judge_failed(Fault.UNTRUSTED_READ)
+        if route := routing.route_before_reading(request.model, questions.values(), seat):
+            model = judge if route.role is Role.JUDGE else first
+            try:
+                answers = await self._read(job, model, questions, options.partial)
+            except HotseatError as error:
+                # A judge that went first only to save time may have the shorter context.
+                if model is first or error.fault is not Fault.PROMPT_TOO_LONG:
+                    raise
+                self.intake.drop_tasks(job)
             else:
-                verdicts[name] = replace(reads[name], answer=outcome, model=judge)
-        return verdicts | {name: replace(reads[name], route=route) for name, route in kept.items()}
+                if route.reloads_generator:
+                    self.dispatcher.load_soon(first.name, job.priority)
+                return {
+                    name: Verdict(questions[name], one, model, route)
+                    for name, one in answers.items()
+                }
+        # Every question is read before any goes to the judge, so close calls share one load.
+        answers = await self._read(job, first, questions, options.partial)
+        verdicts = {name: _routed(questions[name], answer) for name, answer in answers.items()}
+        doubts = {
+            name: (one.asked, one.answer)
+            for name, one in verdicts.items()
+            if one.route.role is Role.JUDGE
+        }
+        for name, given in (await self._judge.ask(job, doubts)).items() if doubts else ():
+            if isinstance(given, Route):
+                verdicts[name] = replace(verdicts[name], route=given)
+            else:
+                verdicts[name] = replace(verdicts[name], answer=given, model=judge)
+        return verdicts
+
+    async def _read(
+        self,
+        job: Job,
+        model: PromptedModel,
+        questions: Mapping[str, AskedQuestion],
+        may_be_partial: bool,
+    ) -> dict[str, ModelAnswer]:
+        reads = {name: one.reads(model) for name, one in questions.items()}
+        outcomes = await run_rounds(self.intake, job, model.record, reads, not may_be_partial)
+        return _answers_in(outcomes)
 
 
 def _routed(asked: AskedQuestion, read: ModelAnswer) -> Verdict:
