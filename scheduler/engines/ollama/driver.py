@@ -1,26 +1,23 @@
 """One model in Ollama. Every request carries its runner's options, so none causes a reload."""
 
 import asyncio
-import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Container, Iterator
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import xxhash
 
 from scheduler.aliases import Json
 from scheduler.core.models import ModelFacts, ModelKind
-from scheduler.engines.ollama import advice, overflow, wire
+from scheduler.engines.ollama import advice, wire
 from scheduler.engines.ollama.address import Address
 from scheduler.engines.ollama.aliases import Aliases
 from scheduler.engines.ollama.calls import OllamaCall, Silence
-from scheduler.engines.ollama.control_tokens import CANDIDATE, all_defused, control_tokens
 from scheduler.engines.ollama.details import ModelDetails, is_cloud
 from scheduler.engines.ollama.inventory import Inventory, Runner
 from scheduler.engines.ollama.launches import Launch, LaunchChooser
-from scheduler.engines.ollama.relaying import Relaying
+from scheduler.engines.ollama.sending import Sender
 from scheduler.engines.ollama.settings import OllamaModelSettings
 from scheduler.engines.ollama.sizing import USUAL_CACHE_BYTES
 from scheduler.engines.protocol import Driver
@@ -36,9 +33,7 @@ from scheduler.engines.work import (
     Order,
     Read,
     Relay,
-    Step,
     Work,
-    shared_length,
 )
 from scheduler.errors import Fault, HotseatError
 from scheduler.memory.sample import Footprint
@@ -67,16 +62,15 @@ class OllamaDriver(Driver):
         assert settings.name
         super().__init__(name, settings)
         self._tag = ollama_name(settings.name)
-        self._inventory, self._client, self._aliases = inventory, inventory.client, aliases
+        self._inventory, self._client = inventory, inventory.client
         self._stall_s, self.is_listed = stall_s, listed
         self._chooser = LaunchChooser(settings, listed)
         self._details: ModelDetails | None = None  # None also for a remote model
         self._file_bytes = 0
         self._launch = Launch({}, "")
         self._kept_for_s = 0.0
-        self._control: Container[str] | None = None
+        self._sender = Sender(self._client, aliases, self._tries_default_context)
         self._calls: dict[int, OllamaCall] = {}
-        self._last_prompt, self._last_prompt_tokens = b"", math.inf
 
     @property
     def runner(self) -> Runner | None:
@@ -140,7 +134,8 @@ class OllamaDriver(Driver):
 
     async def load(self, on_lost: Callable[[HotseatError], None]) -> float:
         """A loss shows as a missing footprint. Ollama may have moved the weights meanwhile."""
-        began_s, self._last_prompt = time.monotonic(), b""
+        began_s = time.monotonic()
+        self._sender.forget_prompt()
         if (details := await self._describe(afresh=True)) is None:
             return 0
         self._launch = replace(self._launch, variant=details.variant)
@@ -198,8 +193,10 @@ class OllamaDriver(Driver):
         )
         beat_s = min(LONGEST_BEAT_S, self._stall_s / 4)
         weights = details.weights if details else None
-        self._calls[call.id] = running = OllamaCall(self._inventory, weights, silence, beat_s)
-        return self._follow(call.id, running.follow(self._events(work, text)))
+        self._calls[call.id] = OllamaCall(self._inventory, weights, silence, beat_s)
+        if isinstance(work, Relay) and work.keep_alive_s and not self.settings.fixes_idle_time:
+            self._kept_for_s = work.keep_alive_s
+        return self._follow(call.id, work, text)
 
     def order(self, order: Order) -> None:
         if call := self._calls.get(order.call_id):
@@ -235,15 +232,14 @@ class OllamaDriver(Driver):
         if is_cloud(self._tag, tag):
             if not self.is_listed:
                 raise cloud_refusal(self._tag)
-            self._details, self._control = None, frozenset()
+            self._details = None
             return None
         if tag is None:
             message = f"model '{self._tag}' not found in Ollama. Run `ollama pull {self._tag}`."
             raise HotseatError(Fault.UNKNOWN_MODEL, message)
-        details = await inventory.details(self._tag, tag["digest"], afresh=afresh)
-        if details != self._details:
-            self._details, self._file_bytes, self._control = details, tag["size"], None
-        return details
+        self._details = await inventory.details(self._tag, tag["digest"], afresh=afresh)
+        self._file_bytes = tag["size"]
+        return self._details
 
     def _local_facts(self, details: ModelDetails) -> ModelFacts:
         launch = self._launch
@@ -283,14 +279,15 @@ class OllamaDriver(Driver):
                     self._launch, self.context = launch, self._chooser.context_of(launch, details)
 
     async def _follow(
-        self, call_id: int, events: AsyncIterator[CallEvent]
+        self, call_id: int, work: Read | Generate | Embed | Relay, text: bytes
     ) -> AsyncIterator[CallEvent]:
         """A call loads the runner itself if that has left, or was adopted with other options."""
         details, used, launch = self._details, self._launch, None
         if details and self._inventory.launch_of(details.weights) != used:
             launch = self._claim(details)
+        events = self._sender.events(work, text, details, self._address)
         try:
-            async for event in events:
+            async for event in self._calls[call_id].follow(events):
                 yield event
             self._chooser.served(used)
         finally:
@@ -298,39 +295,6 @@ class OllamaDriver(Driver):
             if details and launch:
                 with suppress(HotseatError):
                     await self._settle(details, launch)
-
-    async def _events(
-        self, work: Read | Generate | Embed | Relay, text: bytes
-    ) -> AsyncGenerator[CallEvent]:
-        embeds = work.embeds if isinstance(work, Relay) else isinstance(work, Embed)
-        shared = 0 if embeds else shared_length(text, self._last_prompt)
-        known_tokens, reused_share = self._last_prompt_tokens, shared / (len(text) + 1)
-        self._last_prompt, self._last_prompt_tokens = b"" if embeds else text, math.inf
-        is_plain = not isinstance(work, Relay) or work.is_plain_text
-        if is_plain and self._control is None and any(map(CANDIDATE.search, work.prompt.texts())):
-            self._control = await control_tokens(self._client, self._tag)
-        if not isinstance(work, Relay):
-            path, body = wire.request(work, self._control or ())
-            reply = await self._client.ask(path, self._address.onto(body), timeout_s=None)
-            for ending in wire.events(work, reply, reused_share):
-                yield ending
-            return
-        if is_plain and self._control:
-            work = replace(work, fields=all_defused(work.fields, self._control))
-        if work.keep_alive_s and not self.settings.fixes_idle_time:
-            self._kept_for_s = work.keep_alive_s
-        details, address, cuts = self._details, self._address, None
-        if details and details.has_fixed_context:
-            is_long = overflow.may_overflow(work, text, shared, known_tokens, self.context)
-            grows = partial(self._tries_default_context, work, details)
-            cuts = overflow.CutCheck(self._client, work, address, is_long, grows)
-        parts = self._client, self._aliases, work, address
-        relaying = Relaying(*parts, details, reused_share, cuts)
-        async with aclosing(relaying.events()) as events:
-            async for event in events:
-                if isinstance(event, Step) and event.usage.prompt_tokens and not event.cut:
-                    self._last_prompt_tokens = event.usage.prompt_tokens
-                yield event
 
     def _tries_default_context(self, work: Relay, details: ModelDetails) -> bool:
         return not work.wish.context and self._chooser.try_default(details, self._launch)
