@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -17,3 +18,10 @@ def alter(monkeypatch, tmp_path):
         monkeypatch.setenv("AS_GPU", "1" if as_gpu else "")
 
     return use
+
+
+@pytest.fixture(autouse=True)
+def _as_on_a_gpu(request):
+    """`AS_GPU=1 pytest tests/engines` shows, without a GPU, what would hold only on a CPU."""
+    if os.environ.get("AS_GPU"):
+        request.getfixturevalue("alter")(as_gpu=True)

@@ -33,10 +33,12 @@ class Result:
     outcome: object = None
     usage: Usage = None
     text: str = ""
+    odds: tuple = ()
 
     def take(self, event):
         if isinstance(event, Step):
             self.usage, self.text = event.usage, self.text + event.text
+            self.odds += event.odds
         elif isinstance(event, Done):
             self.outcome = event.outcome
 

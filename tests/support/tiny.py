@@ -10,7 +10,15 @@ WIDTH, HIDDEN, LAYERS, HEADS, HEAD, VOCABULARY, WINDOW = 512, 1024, 4, 8, 64, 49
 
 
 class Builder:
-    def __init__(self, path, architecture, seed, tokenizer=None, **splitting):
+    def __init__(
+        self,
+        path,
+        architecture,
+        seed,
+        tokenizer=None,
+        after_attention="post_attention_norm",
+        **splitting,
+    ):
         self.writer = writer = gguf.GGUFWriter(path, architecture, **splitting)
         self.rng = np.random.default_rng(seed)
         writer.add_context_length(65536)
@@ -31,7 +39,7 @@ class Builder:
             self.matrix(f"blk.{layer}.ffn_up", HIDDEN, WIDTH)
             self.matrix(f"blk.{layer}.ffn_down", WIDTH, HIDDEN)
             self.ones(f"blk.{layer}.attn_norm.weight", WIDTH)
-            self.ones(f"blk.{layer}.post_attention_norm.weight", WIDTH)
+            self.ones(f"blk.{layer}.{after_attention}.weight", WIDTH)
 
     def matrix(self, name, rows, columns):
         """Weights this large make the output depend on the context, so a wrong cache shows."""
@@ -52,6 +60,15 @@ class Builder:
         self.matrix(f"blk.{layer}.attn_output", WIDTH, HEADS * HEAD)
         self.ones(f"blk.{layer}.attn_q_norm.weight", HEAD, 0.5)
         self.ones(f"blk.{layer}.attn_k_norm.weight", HEAD, 0.5)
+
+
+def plain(path, seed=1):
+    """Qwen3: attention over the whole context, in every layer."""
+    model = Builder(path, "qwen3", seed, after_attention="ffn_norm")
+    for layer in range(LAYERS):
+        model.attention(layer)
+    convert.finish(model.writer)
+    return path
 
 
 def sliding_window(path, seed=1, tokenizer=None, embeds=False, **splitting):

@@ -66,6 +66,7 @@ class LlamaCppDriver(Driver):
             header.weights_bytes + header.cache_bytes + header.other_bytes,
             ModelKind.EMBEDS if header.embeds else ModelKind.GENERATES,
             working_bytes=2 * header.cache_bytes,
+            prompt_cache_bytes=header.holds_bytes,
             identity=self._identity(header),
             fingerprint=header.file.fingerprints[0],
         )
@@ -84,7 +85,9 @@ class LlamaCppDriver(Driver):
         self._on_lost = on_lost
         self._worker = worker = await self._workers.take()
         prefixes = PrefixChooser(self._identity(header), self._snapshots, self._recent)
-        command = messages.OpenModel(header.file, self.context, self.settings.threads, prefixes)
+        command = messages.OpenModel(
+            header.file, self.context, self.settings.threads, prefixes, header.holds_bytes
+        )
         opened = await anext(worker.ask(NO_CALL, command))
         assert isinstance(opened, messages.Opened)
         self._mapped = header.file, stamp(header.file.path)[INODES]

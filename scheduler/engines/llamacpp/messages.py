@@ -22,6 +22,11 @@ class Inspected:
     device: str
     embeds: bool = False
 
+    @property
+    def holds_bytes(self) -> int:
+        """The limit of the states that are held in memory: two full contexts."""
+        return 0 if self.embeds else 2 * self.cache_bytes
+
 
 @dataclass(frozen=True, slots=True)
 class OpenModel:
@@ -29,6 +34,7 @@ class OpenModel:
     context: int
     threads: int | None
     prefixes: PrefixChooser
+    holds_bytes: int
 
 
 @dataclass(frozen=True, slots=True)

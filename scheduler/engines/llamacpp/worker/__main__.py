@@ -10,6 +10,7 @@ from scheduler.engines.llamacpp.worker.calls import LanguageModel
 from scheduler.engines.llamacpp.worker.checks import check_once
 from scheduler.engines.llamacpp.worker.embedder import Embedder
 from scheduler.engines.llamacpp.worker.header import inspect
+from scheduler.engines.llamacpp.worker.holds import Holds
 from scheduler.engines.llamacpp.worker.library import device
 from scheduler.engines.llamacpp.worker.llama import Llama
 from scheduler.engines.llamacpp.worker.sequence import Sequence
@@ -30,7 +31,8 @@ def open_model(
     checking_s = time.monotonic()
     reuse = check_once(llama, prefixes.folder.path / f"{prefixes.identity}.check")
     opened = Opened(reuse.restores_match, check_s=time.monotonic() - checking_s)
-    return LanguageModel(llama, Sequence(llama, prefixes, reuse, is_interrupted)), opened
+    sequence = Sequence(llama, prefixes, Holds(command.holds_bytes), reuse, is_interrupted)
+    return LanguageModel(llama, sequence), opened
 
 
 serve(inspect, open_model)
