@@ -31,6 +31,7 @@ def test_interrupted_text_is_the_same_as_if_nothing_had_happened(tmp_path, model
 
     with bench(tmp_path, models[kind], enabled=False) as engine:
         plain, alone = engine.run(work), engine.run(urgent)
+        engine.reload()
         result, judgments = engine.wait(interrupted(engine))
     assert result.text == plain.text
     assert result.usage.prompt_tokens == plain.usage.prompt_tokens
