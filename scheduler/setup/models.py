@@ -95,10 +95,8 @@ def _memory_notes(driver: Driver, settings: Settings, residency: Residency) -> I
     groups = [{name}]
     if name in roles and settings.memory.residency != "one":
         groups.append(models.keys() & roles)
-    cache_bytes, is_over = (
-        models[name].facts.prompt_cache_bytes,
-        residency.admission.why_over_machine,
-    )
+    cache_bytes = models[name].facts.prompt_cache_bytes
+    is_over = residency.admission.why_over_machine
     needs = (sum(models[one].facts.expected_bytes for one in group) for group in groups)
     is_too_large = any(is_over(need + cache_bytes) and not is_over(need) for need in needs)
     return (Finding(Level.NOTE, name, text) for text in driver.memory_advice(is_too_large))

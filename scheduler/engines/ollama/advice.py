@@ -31,10 +31,8 @@ HIDDEN_BOUND = (
 def on_memory(
     inventory: Inventory, details: ModelDetails, is_stated: bool, is_cache_too_large: bool
 ) -> Iterator[str]:
-    runner, limit_bytes = (
-        inventory.runners.get(details.weights),
-        inventory.prompt_cache_bytes(details),
-    )
+    runner = inventory.runners.get(details.weights)
+    limit_bytes = inventory.prompt_cache_bytes(details)
     if runner and not inventory.footprint(runner).is_measured and not is_stated:
         yield UNSEEN
     if inventory.kind_of(details) is RunnerKind.MLX:
