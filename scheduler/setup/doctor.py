@@ -58,7 +58,9 @@ def _running(settings: Settings, status: Json) -> Iterator[Finding]:
     else:
         yield Finding(Level.OK, "socket", f"The daemon answers on {path}.")
     roles = status["generator"], status["judge"]
-    if roles != (settings.generator, settings.judge) or settings.models.keys() - status["models"]:
+    if status.get("settings_changed"):
+        yield Finding(Level.FAULT, "daemon", places.CHANGED_SETTINGS)
+    elif roles != (settings.generator, settings.judge) or settings.models.keys() - status["models"]:
         yield Finding(Level.FAULT, "daemon", "It runs with other settings. Restart it.")
     if error := status["jobs_error"]:
         yield Finding(Level.FAULT, "daemon", f"Lasting jobs are held up. {error}")

@@ -112,6 +112,8 @@ def test_doctor_passes_a_sound_set_up(folder, models):
         faults, told = findings(daemon.config)
         assert not faults and "take turns" in told and "It runs on the" in told
         assert daemon.client.status()["loads"] == 0
+        daemon.config.write_text(daemon.config.read_text().replace("2048", "1024"))
+        assert "has changed since" in findings(daemon.config)[0]["daemon"]
 
 
 def test_a_macs_readings_are_compared_with_apples_tools():
