@@ -19,8 +19,8 @@ class Admission:
 
         A light embedder lives in the reserve: a switch for each embedding would cost far more.
         """
-        kind, roles = model.facts.kind, (self._policy.generator, self._policy.judge)
-        if kind is ModelKind.EMBEDS and model.name not in roles:
+        kind = model.facts.kind
+        if kind is ModelKind.EMBEDS and not self._has_role(model):
             return model.needed_bytes > self._gauge.reserve_bytes / 2
         return kind is not ModelKind.REMOTE
 
@@ -56,11 +56,26 @@ class Admission:
             return self._why_over_cap(sum(one.least_bytes for one in (model, *others)))
         if not self._gauge.is_calm:
             return self._gauge.why()
-        if why := self._why_no_room(model, others, lambda one: one.needed_bytes):
+        if why := self._why_no_room(model, others, self._expected_bytes):
             return why
-        if why := self._why_no_room(model, others, lambda one: one.most_bytes):
+        if why := self._why_no_room(model, others, self._most_bytes):
             return Why(Reason.UNMEASURED, **why.numbers)
         return self._why_unmeasurable([model, *others])
+
+    def _expected_bytes(self, model: Model) -> int:
+        """The generator and the judge work all day, so their prompt caches will fill."""
+        facts = model.facts
+        if facts.stated_bytes or not self._has_role(model):
+            return model.needed_bytes
+        return max(model.needed_bytes, model.least_bytes + facts.prompt_cache_bytes)
+
+    def _most_bytes(self, model: Model) -> int:
+        """An estimate could be as far out as its own size."""
+        is_known = model.facts.stated_bytes or model.costs.peak
+        return self._expected_bytes(model) + (0 if is_known else model.needed_bytes)
+
+    def _has_role(self, model: Model) -> bool:
+        return model.name in (self._policy.generator, self._policy.judge)
 
     def _why_no_room(
         self, model: Model, others: Sequence[Model], size_bytes: Callable[[Model], int]

@@ -9,8 +9,6 @@ from scheduler.core.costs import Costs
 from scheduler.core.trials import Trials
 from scheduler.memory.sample import Footprint
 
-ESTIMATE_MARGIN = 2
-
 
 class ModelKind(StrEnum):
     GENERATES = "generates"
@@ -118,12 +116,6 @@ class Model:
         """The measured peak where there is one, and the estimate before that."""
         peak_bytes = self.costs.peak.total_bytes if self.costs.peak else 0
         return self.facts.stated_bytes or peak_bytes or self.facts.estimate_bytes
-
-    @property
-    def most_bytes(self) -> int:
-        """What it might need, if that has only been estimated."""
-        is_known = self.facts.stated_bytes or self.costs.peak
-        return self.needed_bytes * (1 if is_known else ESTIMATE_MARGIN)
 
     @property
     def held_bytes(self) -> int:

@@ -12,10 +12,9 @@ from scheduler.memory.sample import KernelLevel, Sample
 from scheduler.units import GIB, MIB
 
 SWAP_BYTES_PER_S = 4 * MIB
-COMPRESSED_BYTES_PER_S = 64 * MIB
+HEAVY_BYTES_PER_S = 64 * MIB
 REFAULT_BYTES_PER_S = 32 * MIB
 STALL_SHARE = 0.1
-THRASHING_COMPRESSED_BYTES_PER_S = 128 * MIB
 THRASHING_STALL_SHARE = 0.25
 LIKE_SIZE_WITHIN = 4  # times
 
@@ -30,6 +29,7 @@ FORGOTTEN_S_PER_S = 0.5
 RESERVE_SHARE = 0.1
 LARGEST_RESERVE_BYTES = 2 * GIB
 WIRED_WINDOW_S = 30
+KEPT_CACHE_SHARE = 1 / 3  # macOS would rather compress programs than have less file cache
 
 
 class Stage(IntEnum):
@@ -85,11 +85,13 @@ class PressureGauge:
     @property
     def is_short(self) -> bool:
         """Of room. With room to spare, paging is another cgroup's, or old files being read."""
-        if self.sample is None:
+        if (sample := self.sample) is None:
             return False
-        enough_bytes = 2 * max(self.reserve_bytes, self._usual_reserve_bytes)
-        is_critical = self.sample.levels.kernel_level is KernelLevel.CRITICAL
-        return is_critical or self.sample.room_bytes < enough_bytes
+        enough_bytes: float = 2 * max(self.reserve_bytes, self._usual_reserve_bytes)
+        if sample.per_s.compressed_bytes >= HEAVY_BYTES_PER_S:
+            enough_bytes = max(enough_bytes, KEPT_CACHE_SHARE * sample.levels.total_bytes)
+        is_critical = sample.levels.kernel_level is KernelLevel.CRITICAL
+        return is_critical or sample.room_bytes < enough_bytes
 
     @property
     def reserve_bytes(self) -> int:
@@ -124,7 +126,7 @@ class PressureGauge:
         per_s = sample.per_s
         has_traffic = (
             per_s.swap_out_bytes >= SWAP_BYTES_PER_S
-            or per_s.compressed_bytes >= COMPRESSED_BYTES_PER_S
+            or per_s.compressed_bytes >= HEAVY_BYTES_PER_S
             or per_s.refault_bytes >= REFAULT_BYTES_PER_S
             or per_s.stall_s >= STALL_SHARE
         )
@@ -154,19 +156,12 @@ def _add_up(seconds: float, goes_on: bool, elapsed_s: float) -> float:
 def _pages_both_ways(sample: Sample) -> bool:
     """Pages going out and coming straight back. One-way traffic only makes room."""
     per_s = sample.per_s
-    if _are_alike(
-        per_s.compressed_bytes, per_s.decompressed_bytes, THRASHING_COMPRESSED_BYTES_PER_S
-    ):
+    if min(per_s.compressed_bytes, per_s.decompressed_bytes) >= HEAVY_BYTES_PER_S:
         return True
-    # macOS also swaps both ways to empty a swap file. Then no program gets its pages back.
-    is_tidying = (
-        sample.levels.compressed_bytes > 0
-        and per_s.decompressed_bytes * LIKE_SIZE_WITHIN < per_s.swap_in_bytes
-    )
-    return not is_tidying and _are_alike(
-        per_s.swap_out_bytes, per_s.swap_in_bytes, SWAP_BYTES_PER_S
-    )
-
-
-def _are_alike(out: float, back: float, least: float) -> bool:
-    return min(out, back) >= max(least, max(out, back) / LIKE_SIZE_WITHIN)
+    has_compressor = sample.levels.compressed_bytes > 0
+    if has_compressor and per_s.decompressed_bytes * LIKE_SIZE_WITHIN < per_s.swap_in_bytes:
+        return (
+            False  # macOS also swaps both ways to empty a swap file, and no program waits for that
+        )
+    less, more = sorted((per_s.swap_in_bytes, per_s.swap_out_bytes))
+    return less >= max(SWAP_BYTES_PER_S, min(more / LIKE_SIZE_WITHIN, HEAVY_BYTES_PER_S))

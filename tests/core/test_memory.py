@@ -132,6 +132,20 @@ def test_a_model_that_cannot_be_measured_stays_alone_unless_its_size_is_given(st
     assert len(world.all(Load)) == loads and model.costs.peak is None
 
 
+@pytest.mark.parametrize(
+    ("generator", "cache_gib", "loads"), [("O", 8, "OBOB"), ("O", 1, "OB"), (None, 8, "OB")]
+)
+def test_a_generators_prompt_cache_counts_at_its_limit_before_it_has_filled(
+    generator, cache_gib, loads
+):
+    world = auto(sizes_gib=(3, 3), generator=generator)
+    world.add_model("O", 3, ModelKind.GENERATES, prompt_cache_bytes=cache_gib * GIB)
+    for turn, model in enumerate("OBOB"):
+        world.send(model, at_s=5 * turn)
+    world.run(until_s=20)
+    assert world.models_of(Load) == loads
+
+
 def test_a_prompt_cache_that_fills_is_no_leak():
     world = auto()
     world.add_model("O", 4, ModelKind.GENERATES, prompt_cache_bytes=8 * GIB)

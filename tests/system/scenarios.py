@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -14,9 +15,10 @@ from pathlib import Path
 import psutil
 
 from scheduler.core.pressure import SWAP_BYTES_PER_S
+from scheduler.daemon.storage import history
 from scheduler.launch import launch
 from scheduler.units import MIB
-from tests.support.daemons import FAKE, failure, fake_settings, is_gone, noul, set_memory, until
+from tests.support.daemons import FAKE, failure, fake_settings, noul, set_memory, until
 from tests.system.guest import RESULT
 
 # With its interpreter a model takes about 295 MiB, and the guest has room for 380.
@@ -94,24 +96,41 @@ def small_pair():
         return {"loads": daemon.client.status()["loads"]}
 
 
-def memory_hog():
+class Onset(threading.Thread):
+    """Watches from outside for the first second in which swap is both written and read."""
+
+    def __init__(self):
+        super().__init__(daemon=True)
+        self.at_s = None
+        self.start()
+
+    def run(self):
+        then, then_s = psutil.swap_memory(), time.time()
+        while self.at_s is None:
+            time.sleep(1)
+            now, now_s = psutil.swap_memory(), time.time()
+            if min(now.sin - then.sin, now.sout - then.sout) >= SWAP_BYTES_PER_S * (now_s - then_s):
+                self.at_s = then_s
+            then, then_s = now, now_s
+
+    def seconds_until_unload(self, daemon, reason):
+        def unloads():
+            time.sleep(1)
+            with history.reading(daemon.config.with_name("state")) as rows:
+                query = "SELECT at_s FROM events WHERE kind = 'unload' AND reason = ?"
+                return rows.execute(query, [reason]).fetchone()
+
+        return until(unloads, 60)[0] - self.at_s
+
+
+def idle_hog():
+    """It pushes other memory into swap, and then all is quiet."""
     with daemon_of() as daemon:
         daemon.client.judge(noul())
-        worker = psutil.Process(daemon.client.status()["models"]["gen"]["pid"])
-        time.sleep(2)
         with hog(200, "idle") as process:
-            # Watched from outside, over the same half second as the daemon's own samples.
-            seen, crossed_s = [], None
-            while not is_gone(worker) and len(seen) < 1200:
-                seen.append(swapped_out_mib())
-                if not crossed_s and seen[-1] - seen[-10:][0] >= SWAP_BYTES_PER_S / MIB / 2:
-                    crossed_s = time.monotonic()
-                time.sleep(0.05)
-            result = {
-                "released": is_gone(worker),
-                "after_s": crossed_s and time.monotonic() - crossed_s,
-            }
             process.stdout.readline()
+            time.sleep(8)
+            status = daemon.client.status()
             requests = [noul(f"{n}", priority="normal") for n in range(3)]
             daemon.client.request("POST", "/hotseat/jobs", {"requests": requests})
             answered = daemon.client.judge(noul())["model"]
@@ -121,7 +140,22 @@ def memory_hog():
                 return daemon.client.request("GET", "/hotseat/jobs")["counts"]
 
             until(lambda: not counts()["waiting"], 120)
-            return result | {"jobs_done": counts()["done"] + (answered == "gen")}
+            return {
+                "resident": status["resident"],
+                "swap_used_mib": status["memory"]["swap_used_bytes"] / MIB,
+                "jobs_done": counts()["done"] + (answered == "gen"),
+            }
+
+
+def thrashing_hog():
+    """Its own memory does not fit, so the machine thrashes while the model is idle."""
+    with daemon_of() as daemon:
+        daemon.client.judge(noul())
+        onset = Onset()
+        with hog(460, "busy"):
+            until(lambda: time.sleep(1) or onset.at_s, 120)
+            caught_after_s = onset.seconds_until_unload(daemon, "pressure")
+        return {"caught_after_s": caught_after_s, "then": daemon.client.judge(noul())["model"]}
 
 
 def thrashing_load():
@@ -129,17 +163,10 @@ def thrashing_load():
     with daemon_of(facts, limits={"wait_normal": "300s"}) as daemon, ThreadPoolExecutor() as pool:
         with hog(240, "busy") as process:
             process.stdout.readline()
-            reply = pool.submit(daemon.client.judge, noul())
-
-            def held():
-                time.sleep(1)
-                status = daemon.client.status()
-                reasons = [row["waiting_for"]["reason"] for row in status["queue"]]
-                return reasons == ["thrashing"] or reply.done()
-
-            until(held, 120)
-            stopped = not reply.done()
-        return {"stopped": stopped, "answered_by": reply.result()["model"]}
+            onset, reply = Onset(), pool.submit(daemon.client.judge, noul())
+            caught_after_s = onset.seconds_until_unload(daemon, "thrashing")
+            waits = not reply.done()
+        return {"caught_after_s": caught_after_s, "waits": waits, "then": reply.result()["model"]}
 
 
 def cgroup_limit():
@@ -165,7 +192,15 @@ def cgroup_limit():
 
 
 if __name__ == "__main__":
-    for scenario in (small_pair, alternating, memory_hog, thrashing_load, cgroup_limit, control):
+    for scenario in (
+        small_pair,
+        alternating,
+        idle_hog,
+        thrashing_hog,
+        thrashing_load,
+        cgroup_limit,
+        control,
+    ):
         try:
             print(RESULT + json.dumps({scenario.__name__: scenario()}), flush=True)
         except Exception:

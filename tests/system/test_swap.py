@@ -21,12 +21,18 @@ def test_a_pair_that_fits_stays_resident(seen):
     assert seen["small_pair"]["loads"] == 2
 
 
-def test_a_hog_gets_the_idle_models_memory_and_no_job_is_lost(seen):
-    assert seen["memory_hog"]["released"] and seen["memory_hog"]["jobs_done"] == 4
+def test_a_program_that_only_makes_the_system_swap_costs_neither_the_model_nor_a_job(seen):
+    hogged = seen["idle_hog"]
+    assert hogged["swap_used_mib"] > 50
+    assert (hogged["resident"], hogged["jobs_done"]) == (["gen"], 4)
+
+
+def test_a_thrashing_machine_gets_the_idle_models_memory(seen):
+    assert seen["thrashing_hog"]["caught_after_s"] > 0 and seen["thrashing_hog"]["then"] == "gen"
 
 
 def test_a_load_that_thrashes_is_stopped_and_its_job_waits_for_room(seen):
-    assert seen["thrashing_load"] == {"stopped": True, "answered_by": "gen"}
+    assert seen["thrashing_load"]["waits"] and seen["thrashing_load"]["then"] == "gen"
 
 
 def test_a_cgroups_limit_binds_and_a_worker_that_the_kernel_kills_fails_only_its_job(seen):
