@@ -136,4 +136,5 @@ def test_a_state_serves_only_a_prompt_that_is_split_at_the_same_places(tmp_path,
     with bench(tmp_path, models["sliding"], enabled=False) as engine:
         cold = engine.run(work(first, second))
         engine.run(work(replace(first, recurs=True), second), "job", more_follow=True)
-        assert engine.run(work(first, second), "job").outcome == cold.outcome
+        warm = engine.run(work(first, second), "job")
+    assert warm.outcome == cold.outcome and warm.usage.reused_tokens == 0

@@ -9,9 +9,8 @@ import numpy as np
 from scheduler.core.tasks import Usage
 from scheduler.engines.child.loop import Computation
 from scheduler.engines.llamacpp.worker import failures
-from scheduler.engines.llamacpp.worker.prompts import too_long
 from scheduler.engines.llamacpp.worker.weights import Weights
-from scheduler.engines.work import Call, Done, Embed, Step, Vectors
+from scheduler.engines.work import Call, Done, Embed, Step, TooLong, Vectors
 
 
 class Embedder:
@@ -36,7 +35,7 @@ class Embedder:
         texts = list(map(self._weights.vocabulary.framed, work.prompt.texts()))
         longest, most = max(map(len, texts), default=0), self._context_tokens
         if longest > most and not work.truncate:
-            raise too_long(longest, most)
+            raise TooLong(longest, most)
         vectors, usage = [], Usage()
         for tokens in texts:
             began_s = time.monotonic()

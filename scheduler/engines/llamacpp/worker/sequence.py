@@ -3,6 +3,7 @@
 import math
 from collections import abc
 from contextlib import nullcontext
+from typing import NamedTuple
 
 from scheduler.engines.llamacpp.worker.checks import ReuseCheck
 from scheduler.engines.llamacpp.worker.cuts import Cuts, text_ends
@@ -14,6 +15,13 @@ from scheduler.engines.work import Call, Generate
 
 RESTORE_COSTS_TOKENS = 8
 COMPACT_EVERY_TOKENS = 8  # while generating
+
+
+class Chat(NamedTuple):
+    """The hold that a chat's next turn would start from."""
+
+    job: str
+    length: int
 
 
 class Sequence:
@@ -33,7 +41,7 @@ class Sequence:
         self._check = check
         self._restores = check.restores_match
         self._key: list[int] = []  # its tokens, as `Cuts` marks them
-        self._live_chat: tuple[str, int] | None = None  # its job, and where its history ends
+        self._live_chat: Chat | None = None  # not held yet
         self._reusable_tokens = 0  # computed just as a cold run of a longer prompt would have
         self._depth = math.inf  # the layers that all of its tokens have been through
         self.restores_exactly = check.restores_match  # were it saved at this point
@@ -72,8 +80,6 @@ class Sequence:
         if not call.more_follow:
             holds.release(call.job)
         chat = self._chat(call, cuts, on_disk)
-        # A model that can be rewound need not copy a chat until something else takes its place.
-        chat_ends = [chat[1]] if chat and not self._llama.can_rewind else []
 
         fixed = () if self._check.splits_freely else cuts.places
         ends = {*to_write, *to_hold, *fixed, len(cuts.key)}
@@ -88,9 +94,10 @@ class Sequence:
                 self._write()
             if end in to_hold and all(len(s.key) != end for s in holds.held(cuts.key, depth)):
                 self.hold(call.job)
-            if chat and end in chat_ends:
-                self.hold(chat[0], is_chat=True)
-        self._live_chat = None if chat_ends else chat
+            if chat and end == chat.length and not self._llama.can_rewind:
+                self.hold(chat.job, is_chat=True)
+        if self._llama.can_rewind:  # so a chat need not be copied until other work takes its place
+            self._live_chat = chat
 
     def append(self, token: int) -> None:
         self._llama.decode([token], len(self._key), want_logits=True)
@@ -139,13 +146,12 @@ class Sequence:
         ends = text_ends(prompt.tokens, llama.vocabulary.is_control) if may_go_on else []
         return Cuts(prompt, ends, None if self._check.splits_freely else llama.step_tokens)
 
-    def _chat(self, call: Call, cuts: Cuts, on_disk: int) -> tuple[str, int] | None:
-        """The name and the length of the hold that this call's next turn would start from."""
+    def _chat(self, call: Call, cuts: Cuts, on_disk: int) -> Chat | None:
         if not isinstance(call.work, Generate) or cuts.history_end - on_disk < LEAST_GAIN_TOKENS:
             return None
         if any(message.role == "assistant" for message in call.work.prompt.messages):
-            return call.job, cuts.history_end
-        return None if self._llama.can_rewind else (FIRST_TURN, cuts.history_end)
+            return Chat(call.job, cuts.history_end)
+        return None if self._llama.can_rewind else Chat(FIRST_TURN, cuts.history_end)
 
     def _hold_live_chat(self, next_key: list[int]) -> None:
         """Unless what comes next goes on from it."""
