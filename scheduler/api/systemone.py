@@ -38,10 +38,8 @@ ROUTINE = (Reason.CLEAR, Reason.JUDGE_NO_BETTER)
 
 
 async def post_judgment(request: Request) -> Response:
-    body, holding = (
-        parse_json(await read_body(request, sending.most_bytes(request))),
-        holding_of(request),
-    )
+    holding = holding_of(request)
+    body = parse_json(await read_body(request, sending.most_bytes(request)))
     holding.reserve(Part.PARSED, size_of(body))
     if name := await _decision_model(request, body):
         del body

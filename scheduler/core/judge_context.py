@@ -26,6 +26,7 @@ class JudgePrompt:
 
     tokens: float
     characters_per_token: float
+    is_hopeless: bool  # for any tokenizer
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,8 @@ class JudgeContext:
 
     def why_too_long(self, prompt: JudgePrompt, is_resident: bool, now_s: float) -> Why | None:
         """A resident judge is asked if there is any doubt, as that costs no load."""
+        if prompt.is_hopeless:
+            return self._why(max(prompt.tokens, self._tokens + 1))
         found = self._finding(prompt, now_s)
         if found is None:
             if prompt.tokens < LIKELY_TOO_LONG * self._tokens:
@@ -59,8 +62,7 @@ class JudgeContext:
             has_doubt and (is_resident or now_s >= found.until_s)
         ):
             return None
-        expected = round(prompt.tokens * found.ratio)
-        return Why(Reason.TOO_LONG_FOR_JUDGE, prompt_tokens=expected, context_tokens=self._tokens)
+        return self._why(prompt.tokens * found.ratio)
 
     def answered(self, prompt: JudgePrompt, tokens: int, now_s: float) -> None:
         if tokens and prompt.tokens >= LEAST_TELLING * self._tokens:
@@ -74,6 +76,11 @@ class JudgeContext:
     def refused_uncounted(self, prompt: JudgePrompt, now_s: float) -> None:
         tokens = max(self._tokens + 1, prompt.tokens)
         self._note(prompt, tokens, min(1, LIKELY_TOO_LONG * self._tokens / tokens), now_s)
+
+    def _why(self, tokens: float) -> Why:
+        return Why(
+            Reason.TOO_LONG_FOR_JUDGE, prompt_tokens=round(tokens), context_tokens=self._tokens
+        )
 
     def _note(self, prompt: JudgePrompt, tokens: float, times: float, now_s: float) -> None:
         """Like texts are too long from so many times this prompt's length."""

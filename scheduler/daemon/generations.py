@@ -133,23 +133,23 @@ class Generations:
         self, generation: Generation, model: ModelRecord, streamed: bool
     ) -> AsyncGenerator[Step]:
         """Steps wait here for a slow reader, so that it never holds the seat."""
-        steps: asyncio.Queue[Step | None] = asyncio.Queue()
+        steps: asyncio.Queue[tuple[Step, int] | None] = asyncio.Queue()
         held_bytes = 0
 
         def keep(step: Step) -> None:
             nonlocal held_bytes
             generation.cut = step.cut or generation.cut
             if step.text or step.odds or step.thinking or step.piece:
-                steps.put_nowait(step)
-                held_bytes += held_by_step(step)
+                steps.put_nowait((step, size_bytes := held_by_step(step)))
+                held_bytes += size_bytes
                 generation.holding.hold(Part.TEXT, held_bytes)
 
         [result] = self._intake.submit(generation.job, model, [generation.work], keep)
         result.add_done_callback(lambda _: steps.put_nowait(None))
-        while step := await steps.get():
-            yield step
-            if streamed:
-                held_bytes -= held_by_step(step)
+        while kept := await steps.get():
+            yield kept[0]
+            if streamed:  # a whole reply keeps every step until the end
+                held_bytes -= kept[1]
         generation.outcome = result.result()
 
 

@@ -36,22 +36,23 @@ def check_length(model: ModelRecord, work: Work, text: bytes) -> None:
         texts = [work.prompt.from_turn(-1).flat()]
     elif isinstance(work, Embed) and not work.truncate:
         texts = map(str.encode, work.prompt.texts())
-    context = model.driver.context
-    most_words = int(context * MOST_WORDS_PER_TOKEN)
     for one in texts:
-        if len(one) > context * MOST_BYTES_PER_TOKEN:
-            raise _too_long(f"{len(one)} bytes", context)
-        could_be_wordy = len(one) > 2 * most_words and has_known_context(model)
-        if could_be_wordy and len(one.split(maxsplit=most_words)) > most_words:
-            raise _too_long(f"over {most_words} words", context)
+        if length := hopeless_length(model, one):
+            raise HotseatError(
+                Fault.PROMPT_TOO_LONG,
+                f"The prompt has {length}, far more than the {model.driver.context} tokens that "
+                "the model's context holds. Nothing was cut: shorten it, or raise `context`.",
+            )
 
 
-def _too_long(length: str, context: int) -> HotseatError:
-    return HotseatError(
-        Fault.PROMPT_TOO_LONG,
-        f"The prompt has {length}, far more than the {context} tokens that the model's context "
-        "holds. Nothing was cut: shorten it, or raise `context`.",
-    )
+def hopeless_length(model: ModelRecord, text: bytes) -> str | None:
+    """Says how long a text is, if it is sure not to fit."""
+    if len(text) > model.driver.context * MOST_BYTES_PER_TOKEN:
+        return f"{len(text)} bytes"
+    most = int(model.driver.context * MOST_WORDS_PER_TOKEN)
+    if len(text) > 2 * most and has_known_context(model) and len(text.split(None, most)) > most:
+        return f"over {most} words"
+    return None
 
 
 def held_by_work(works: Iterable[Work]) -> int:
@@ -67,6 +68,6 @@ def held_by_work(works: Iterable[Work]) -> int:
 
 
 def held_by_step(step: Step) -> int:
-    odds = sum(1 + len(one.top) for one in step.odds)
+    odds = sum(1 + len(one.top) for one in step.odds) if step.odds else 0
     data = step.piece.data if step.piece else b""
     return STEP_BYTES + len(step.text) + len(step.thinking) + len(data) + odds * ODDS_BYTES

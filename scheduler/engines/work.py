@@ -1,6 +1,7 @@
 """What an engine is asked to compute, and what it sends back."""
 
 import math
+import re
 from array import array
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
@@ -261,18 +262,19 @@ class RelayedError(HotseatError):
         self.head, self.data = head, data
 
 
-class TooLong(HotseatError):
-    """The refusal of a prompt whose tokens have been counted."""
+def too_long(tokens: int, context: int, is_rough: bool = False) -> HotseatError:
+    return HotseatError(
+        Fault.PROMPT_TOO_LONG,
+        f"The prompt has {'at least about ' * is_rough}{tokens} tokens and the model's context "
+        f"holds {context}. "
+        "Nothing was cut: shorten it, or raise `context` if the model allows more.",
+    )
 
-    def __init__(self, tokens: int, context: int, is_rough: bool = False) -> None:
-        super().__init__(
-            Fault.PROMPT_TOO_LONG,
-            f"The prompt has {f'about {tokens} or more' if is_rough else tokens} tokens and the "
-            f"model's context holds {context}. "
-            "Nothing was cut: shorten it, or raise `context` if the model allows more.",
-        )
-        self.tokens, self.context = tokens, context
-        self.args = tokens, context, is_rough  # from which pickle makes it again
+
+def counts_in(error: HotseatError) -> tuple[int, int] | None:
+    """The tokens and the context of a `too_long`. Only its fault and message leave a worker."""
+    found = re.search(r"(\d+) tokens and the model's context holds (\d+)", error.message)
+    return (int(found[1]), int(found[2])) if found else None
 
 
 class CutOff(HotseatError):

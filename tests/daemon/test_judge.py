@@ -9,7 +9,7 @@ import pytest
 from scheduler.core import judge_context
 from scheduler.core.judge_loads import FIRST_PAUSE_S, FORGOTTEN_AFTER_S
 from scheduler.core.tasks import Usage
-from scheduler.engines.work import Step, TooLong
+from scheduler.engines.work import Step, too_long
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.ready_formats import FORMATS
 from tests.daemon.test_routing import how
@@ -37,7 +37,7 @@ async def small_judge(folder, judge_times=1.0, counts=True):
             tokens = round((len(text) + text.count(b"%") + (times - 1) * text.count(b"#")) / 4)
             if tokens > driver.context:
                 uncounted = HotseatError(Fault.PROMPT_TOO_LONG, "Too long.")
-                raise TooLong(tokens, driver.context) if counts else uncounted
+                raise too_long(tokens, driver.context) if counts else uncounted
             async for event in original(call):
                 yield Step(Usage(tokens, 0, 0.01)) if isinstance(event, Step) else event
 
@@ -68,9 +68,10 @@ async def test_a_prompt_beyond_the_judges_context_costs_no_load_and_says_why(fol
     assert "too_long_for_judge prompt_tokens=" in caplog.text
 
 
-async def test_a_long_question_does_not_keep_the_others_from_the_judge(folder):
+@pytest.mark.parametrize("long", ["#" * 40 * CONTEXT, "# " * 2 * CONTEXT], ids=["bytes", "words"])
+async def test_a_long_question_does_not_keep_the_others_from_the_judge(folder, long):
     request = close_call(0, questions=2)
-    request["questions"]["q0"]["instructions"] = "#" * 40 * CONTEXT
+    request["questions"]["q0"]["instructions"] = long
     async with small_judge(folder) as daemon:
         reply = await daemon.judge(request)
     assert (how(reply), how(reply, "q1")) == (TOO_LONG, ANSWERED)

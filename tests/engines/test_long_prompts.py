@@ -1,13 +1,11 @@
 """A long prompt is looked at in pieces, because llama.cpp's tokenizer can take quadratic time."""
 
-import pickle
-
 import llama_cpp as api
 import pytest
 
 from scheduler.engines.llamacpp.worker.prompts import Prompter
 from scheduler.engines.llamacpp.worker.vocabulary import PIECE_CHARACTERS, Vocabulary
-from scheduler.engines.work import Message, Prompt, Segment
+from scheduler.engines.work import Message, Prompt, Segment, counts_in
 from scheduler.errors import Fault
 from tests.support.daemons import failure
 from tests.support.prose import prose
@@ -33,7 +31,8 @@ def test_a_flood_of_control_tokens_is_never_tokenised_whole(vocabulary, monkeypa
     prompt = Prompt.of(END * 20_000, frame=is_raw, templated=not is_raw)
     error = failure(Prompter(vocabulary).fitted, prompt, 8192, False)
     assert error.fault is Fault.PROMPT_TOO_LONG and max(lengths) < 2 * PIECE_CHARACTERS
-    assert pickle.loads(pickle.dumps(error)).tokens == error.tokens > 8192
+    tokens, context = counts_in(error)
+    assert tokens >= 20_000 and context == 8192
 
 
 @pytest.mark.parametrize("before_edge", [0, 1, 5, len(END) - 1, len(END)])

@@ -7,7 +7,7 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from scheduler.aliases import Json
-from scheduler.api.http import daemon_of, reply
+from scheduler.api.http import daemon_of, hold_parsed, reply
 from scheduler.api.relay.sending import pass_on, read_request
 from scheduler.core.models import ModelKind
 from scheduler.daemon.catalog import ModelCatalog, ModelRecord
@@ -71,6 +71,7 @@ async def get_loaded(request: Request) -> Response:
 
 async def post_show(request: Request) -> Response:
     asked, daemon = await read_request(request), daemon_of(request)
+    hold_parsed(request, [asked.fields, asked.data])
     if (name := asked.text("model", "name")) is None:
         raise invalid("model is required")
     if (record := await daemon.catalog.find(name)).driver.traits.is_shared:

@@ -27,10 +27,8 @@ async def post(request: Request) -> Response:
     work = asked.to_work()
     options = job_options(request, asked.hotseat, work, asked.model)
     generation = Generation(asked.model, work, options, holding_of(request))
-    replying, stream = (
-        (ChatCompletion if is_chat else TextCompletion)(generation, asked),
-        asked.stream,
-    )
+    replying = (ChatCompletion if is_chat else TextCompletion)(generation, asked)
+    stream = asked.stream
     del asked  # it takes several times the work's memory
     return await replying.respond(request, stream=stream)
 

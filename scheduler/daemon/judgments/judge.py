@@ -17,8 +17,8 @@ from scheduler.daemon.jobs import Job
 from scheduler.daemon.judgments.asked import AskedQuestion
 from scheduler.daemon.judgments.rounds import run_rounds
 from scheduler.daemon.pacing import Pacer
-from scheduler.daemon.sizes import has_known_context
-from scheduler.engines.work import USUAL_BYTES_PER_TOKEN, TooLong
+from scheduler.daemon.sizes import has_known_context, hopeless_length
+from scheduler.engines.work import USUAL_BYTES_PER_TOKEN, Prompt, counts_in
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.answers import LEAST_TRUSTED_MASS, ModelAnswer
 
@@ -102,7 +102,9 @@ class JudgeCalls:
         not_loading = None if is_resident else self._loads.why_not_tried(now_s())
         can_measure, known = self._has_run or has_known_context(judge), {}
         for name, prompt in prompts.items():
-            why = self._context.why_too_long(prompt, is_resident, now_s()) if can_measure else None
+            why = None
+            if can_measure or prompt.is_hopeless:
+                why = self._context.why_too_long(prompt, is_resident, now_s())
             if why := why or not_loading:
                 known[name] = why
         return routing.routes_kept_from_judge(questions, self._seat, known)
@@ -111,8 +113,8 @@ class JudgeCalls:
         """Returns the numbers of a refusal that has them."""
         if isinstance(outcome, ModelAnswer):
             self._context.answered(prompt, outcome.longest_prompt.tokens, now_s())
-        elif isinstance(outcome, TooLong):
-            tokens, context = outcome.tokens, outcome.context
+        elif counts := counts_in(outcome):
+            tokens, context = counts
             self._context.refused(prompt, tokens, context, now_s())
             return Why(Reason.TOO_LONG_FOR_JUDGE, prompt_tokens=tokens, context_tokens=context)
         elif outcome.fault is Fault.PROMPT_TOO_LONG:
@@ -121,19 +123,23 @@ class JudgeCalls:
 
 
 async def _prompts(job: Job, doubts: Doubts) -> dict[str, JudgePrompt]:
-    """Of the questions that the judge can take. Its format may say more or less than the other."""
+    """Of the questions that the judge can take."""
     prompts, pacer = {}, Pacer(job)
     for name, (asked, answer) in doubts.items():
         if not asked.why_judge_cannot_answer():
-            own = max(read.prompt.characters() for read in next(asked.reads(asked.judge)))
-            tokens, characters = answer.longest_prompt
-            density = max(characters, 1) / tokens if tokens else USUAL_BYTES_PER_TOKEN
-            more_tokens = max(0, own - characters) / USUAL_BYTES_PER_TOKEN
-            prompts[name] = JudgePrompt(
-                max(1, min(own, characters) / density + more_tokens), density
-            )
+            prompts[name] = _prompt(asked, *answer.longest_prompt)
         await pacer.give_way()
     return prompts
+
+
+def _prompt(asked: AskedQuestion, tokens: int, characters: int) -> JudgePrompt:
+    """From the length of the generator's. The judge's format may say more, or less."""
+    own = max((read.prompt for read in next(asked.reads(asked.judge))), key=Prompt.characters)
+    density = max(characters, 1) / tokens if tokens else USUAL_BYTES_PER_TOKEN
+    shared = min(own.characters(), characters)
+    expected = shared / density + (own.characters() - shared) / USUAL_BYTES_PER_TOKEN
+    is_hopeless = hopeless_length(asked.judge.record, own.flat()) is not None
+    return JudgePrompt(max(1, expected), density, is_hopeless)
 
 
 def _fault_in(outcome: ModelAnswer | HotseatError) -> Fault | None:

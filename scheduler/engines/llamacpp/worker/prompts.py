@@ -4,7 +4,6 @@ import re
 import sys
 from bisect import bisect_left
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property
 
@@ -12,7 +11,8 @@ from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 from scheduler.engines.llamacpp.worker.vocabulary import PIECE_CHARACTERS, Vocabulary
 from scheduler.engines.prefixes.choice import Tokenized, common_length
-from scheduler.engines.work import MOST_BYTES_PER_TOKEN, Prompt, Segment, TooLong
+from scheduler.engines.work import MOST_BYTES_PER_TOKEN, Prompt, Segment
+from scheduler.engines.work import too_long as too_long
 from scheduler.errors import Fault, HotseatError, invalid
 
 # Marks that ride through the template. Lone surrogates cannot occur in valid Unicode text.
@@ -56,10 +56,14 @@ class Prompter:
         @cache
         def from_turn(start: int) -> Tokenized | None:
             kept = prompt.from_turn(start)
-            with suppress(TooLong):
-                if len(kept.flat()) <= context * MOST_BYTES_PER_TOKEN:
-                    return self.tokenize(kept, context)
-            return None
+            if len(kept.flat()) > context * MOST_BYTES_PER_TOKEN:
+                return None
+            try:
+                return self.tokenize(kept, context)
+            except HotseatError as error:
+                if error.fault is not Fault.PROMPT_TOO_LONG:
+                    raise
+                return None
 
         def length(start: int) -> int:
             return len(kept.tokens) if (kept := from_turn(start)) else sys.maxsize
@@ -73,7 +77,7 @@ class Prompter:
             start = users[min(first, len(users) - 1)] if users else 0
         kept = (may_drop and from_turn(start)) or self.tokenize(prompt.from_turn(start), context)
         if len(kept.tokens) > context:
-            raise TooLong(len(kept.tokens), context)
+            raise too_long(len(kept.tokens), context)
         return kept, len(prompt.from_turn(start).messages) < len(prompt.messages)
 
     def _contents(self, prompt: Prompt, context: int) -> list[str]:
@@ -83,7 +87,7 @@ class Prompter:
             for segment in message.segments:
                 text, tokens = self._counted(segment)
                 if (count := count + tokens) > SURELY_TOO_LONG * context:
-                    raise TooLong(count, context, is_rough=True)
+                    raise too_long(count, context, is_rough=True)
                 texts.append(_with_boundary(text) if segment.recurs else text)
             contents.append("".join(texts))
         return contents
@@ -150,6 +154,3 @@ class Prompter:
 def _with_boundary(text: str) -> str:
     body = text.rstrip()  # the mark must not keep a template from trimming
     return body + BOUNDARY + text[len(body) :] if body else text
-
-
-too_long = TooLong
