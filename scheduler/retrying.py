@@ -25,3 +25,10 @@ async def retry(
         tries, None, wait_s, wait_s, wait_jitter=0, wait_exp_base=1
     )
     return await caller(lambda error: isinstance(error, HotseatError) and when(error), attempt)
+
+
+def retry_blocking(
+    attempt: Callable[[], T], when: Callable[[HotseatError], bool], wait_s: float
+) -> T:
+    caller = stamina.RetryingCaller(None, None, wait_s, wait_s, wait_jitter=0, wait_exp_base=1)
+    return caller(lambda error: isinstance(error, HotseatError) and when(error), attempt)

@@ -5,9 +5,9 @@ import json
 import sys
 import time
 from collections.abc import Callable, Iterator
+from functools import cache
 from pathlib import Path
 
-import stamina
 from pydantic import ValidationError
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
@@ -19,6 +19,7 @@ from scheduler.cli.progress import waiting
 from scheduler.client import Client
 from scheduler.errors import Fault, HotseatError, invalid
 from scheduler.reports.answers import describe, printable
+from scheduler.retrying import retry_blocking
 from scheduler.rows import Row, read_rows
 from scheduler.units import MIB
 from scheduler.validation import problems
@@ -26,6 +27,7 @@ from scheduler.validation import problems
 MOST_PER_POST = 500
 MOST_BYTES_PER_POST = 2 * MIB
 POLL_S = 0.2
+ENGINE_POLL_S = 1
 
 
 def judge_file(
@@ -98,17 +100,14 @@ def _batch_name(client: Client, requests: list[Json]) -> str:
 
 def _basis(client: Client, model: str, options: Json) -> str:
     """Waits for an engine that is away, as the jobs would."""
-    for attempt in stamina.retry_context(
-        lambda error: isinstance(error, HotseatError) and error.fault is Fault.ENGINE_AWAY,
-        attempts=None,
-        timeout=None,
-        wait_max=2,
-    ):
-        if attempt.num == 2:
-            print(f"hotseat: waiting for the engine of {printable(model)}.", file=sys.stderr)
-        with attempt:
-            basis = client.basis(model, options)
-    return basis
+    tell_once = cache(lambda message: print(f"hotseat: waiting. {message}", file=sys.stderr))
+
+    def is_away(error: HotseatError) -> bool:
+        if error.fault is Fault.ENGINE_AWAY:
+            tell_once(printable(error.message))
+        return error.fault is Fault.ENGINE_AWAY
+
+    return retry_blocking(lambda: client.basis(model, options), is_away, ENGINE_POLL_S)
 
 
 def _posts(requests: list[Json]) -> Iterator[tuple[int, list[Json]]]:

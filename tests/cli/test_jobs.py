@@ -3,6 +3,7 @@
 import json
 
 from scheduler.cli.batch import judge_file
+from scheduler.errors import Fault, HotseatError
 from scheduler.judging.ready_formats import FORMATS
 from scheduler.launch import launch
 from tests.support.daemons import FAKE, command, fake, fake_model, journal, noul, until
@@ -56,6 +57,21 @@ def test_stored_answers_are_reused_only_while_all_that_they_depend_on_is_the_sam
     config.write_text(config.read_text().replace("version = 1", "version = 2"))
     with launch(config, FAKE) as daemon:
         assert asked_again()
+
+
+def test_a_file_waits_for_an_absent_engine_and_says_so_once(folder, monkeypatch, capsys):
+    errors = [HotseatError(Fault.ENGINE_AWAY, "It does not answer.")] * 2
+    (rows := folder / "rows.jsonl").write_text(json.dumps(noul()))
+
+    def basis(*_):
+        if errors:
+            raise errors.pop()
+        return "a basis"
+
+    with fake(folder) as daemon:
+        monkeypatch.setattr(daemon.client, "basis", basis)
+        assert judge_file(daemon.client, rows, "state", [], None, dict, False, True) == 0
+    assert capsys.readouterr().err.count("It does not answer.") == 1
 
 
 async def test_a_new_version_of_a_ready_format_or_of_hotseat_is_a_new_basis(folder, monkeypatch):

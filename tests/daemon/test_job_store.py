@@ -67,6 +67,7 @@ async def test_the_file_shrinks_after_deleting_and_pruning(folder, is_released):
         await store.cancel(Selection())
         await store.prune(-1e9)
         assert sum(one.stat().st_size for one in folder.iterdir()) < 0.01 * full_bytes
+        assert b"b" * 16 not in on_disk(folder)
 
 
 def test_jobs_that_wait_in_a_file_of_the_first_format_get_their_model_and_deadline(folder):

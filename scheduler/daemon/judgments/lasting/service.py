@@ -77,7 +77,9 @@ class LastingJobs:
             row["oldest_wait_s"] = max(row["oldest_wait_s"], time.time() - backlog.oldest_at_s)
         for line, feeder in self._feeders.items():
             found = rows.get((self._first_model(line.model), line.priority.rank))
-            if found and (error := feeder.health.error or feeder.kept_out_by):
+            record = self._catalog.known(line.model)
+            error = feeder.health.error or feeder.kept_out_by or (record and record.error)
+            if found and error:
                 found["delayed_by"] = {"error_type": error.fault, "message": error.message}
         return [rows[key] for key in sorted(rows)]
 
