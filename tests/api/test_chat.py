@@ -38,7 +38,8 @@ def test_a_question_is_answered_and_the_reply_can_be_sent_back(client, create):
     assert "Paris" in text(reply) and reply.model == "small"
     assert reply.usage.total_tokens == reply.usage.prompt_tokens + reply.usage.completion_tokens
     again = create(messages=[*asked, reply.choices[0].message.model_dump(), *STORY])
-    assert again.usage.prompt_tokens_details.cached_tokens >= reply.usage.prompt_tokens
+    # A GPU computes again the few tokens that open the reply.
+    assert again.usage.prompt_tokens_details.cached_tokens >= reply.usage.prompt_tokens - 8
     assert [model.id for model in client.models.list()] == ["small", "large", "auto"]
 
 
