@@ -200,11 +200,12 @@ async def test_the_close_calls_of_a_window_share_one_load_of_the_judge(folder):
         assert daemon.loads() == {"gen": 1, "judge": 1}
 
 
-@pytest.mark.parametrize(("away_s", "model"), [(20, "judge"), (3000, "gen")])
-async def test_a_close_call_waits_a_while_for_a_judge_that_has_failed(folder, away_s, model):
+@pytest.mark.parametrize("step", ["prepare", "load"])
+@pytest.mark.parametrize(("away_s", "model"), [(15, "judge"), (3000, "gen")])
+async def test_a_close_call_waits_a_while_for_a_judge_that_has_failed(folder, step, away_s, model):
     async with virtual(folder) as daemon:
         faults = daemon.drivers["judge"].faults
-        faults["prepare"] = NO_FILE
+        faults[step] = NO_FILE
         asyncio.get_running_loop().call_later(away_s, faults.clear)
         await post(daemon, rows(300, "gen=0.5", "auto"))
         assert {job["result"]["model"] for job in await ended(daemon)} == {model}

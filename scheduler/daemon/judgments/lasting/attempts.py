@@ -12,10 +12,9 @@ from pydantic_core import to_json
 from scheduler.aliases import Json
 from scheduler.core.actions import Reason
 from scheduler.core.tasks import Priority
-from scheduler.daemon.catalog import ModelRecord
 from scheduler.daemon.clock import now_s
 from scheduler.daemon.jobs import Job, JobKind
-from scheduler.daemon.judgments.answering import Judgments, Verdicts
+from scheduler.daemon.judgments.answering import Judgments, Verdict, Verdicts
 from scheduler.daemon.judgments.lasting.outages import PROBE_EVERY_S, ModelHealth
 from scheduler.daemon.judgments.request import JudgmentRequest
 from scheduler.daemon.storage.jobtypes import JobState, WaitingJob
@@ -35,6 +34,7 @@ THE_MODELS_FAULT = (
 )
 # The job's own, and one of its tries, if it had begun to compute. Before that, the model's.
 EITHERS_FAULT = (Fault.WORKER_DIED, Fault.STALLED, Fault.ENGINE_ERROR, Fault.NO_ROOM)
+JUDGE_IS_OUT = (Reason.JUDGE_FAILED, Reason.JUDGE_NOT_LOADING)
 TOO_LATE = "The deadline came before the job's turn."
 
 MakeReply = Callable[[JudgmentRequest, Job, Verdicts], Json]
@@ -107,11 +107,10 @@ class AttemptRunner:
             lambda: self._answer(attempt, request), is_kept_out, ASK_FOR_ROOM_EVERY_S
         )
         health.reset()
-        unjudged = [one for one in verdicts.values() if one.route.why.reason is Reason.JUDGE_FAILED]
-        if unjudged and request.hotseat.deadline_s is None:
-            judge = unjudged[0].asked.judge.record
-            if await self._gets_another_chance(judge, attempt.failed_tries):
-                return None
+        unjudged = [one for one in verdicts.values() if one.route.why.reason in JUDGE_IS_OUT]
+        can_wait = unjudged and request.hotseat.deadline_s is None
+        if can_wait and await self._gets_another_chance(unjudged[0], attempt.failed_tries):
+            return None
         return self._make_reply(request, job, verdicts)
 
     async def _answer(self, attempt: Attempt, request: JudgmentRequest) -> tuple[Job, Verdicts]:
@@ -131,8 +130,13 @@ class AttemptRunner:
         attempt.kept_out_by = None
         return await self._judgments.answer(timed, len(stored.request), JobKind.LASTING, stored.id)
 
-    async def _gets_another_chance(self, judge: ModelRecord, failed_tries: int) -> bool:
+    async def _gets_another_chance(self, unjudged: Verdict, failed_tries: int) -> bool:
         """Waits for a judge that has only just gone. After that, close calls do without it."""
+        judge, why = unjudged.asked.judge.record, unjudged.route.why
+        if why.reason is Reason.JUDGE_NOT_LOADING:
+            if is_first_failure := why.numbers["failures"] == 1:
+                await asyncio.sleep(why.numbers["retry_in_s"])
+            return is_first_failure
         most_tries = TRIES if judge.error else 1
         async with self._probing_judge:
             while judge.error and now_s() < judge.failed_at_s + JUDGE_WAIT_S:
