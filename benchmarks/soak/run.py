@@ -10,18 +10,23 @@ from itertools import cycle, islice
 from random import Random
 
 from benchmarks.soak import faults
-from benchmarks.soak.clients import HANG_S, Clients
-from benchmarks.soak.rig import Rig, holds_a_model
-from benchmarks.soak.watch import Level, Overlaps, level
-from scheduler.errors import Fault
+from benchmarks.soak.clients import Clients
+from benchmarks.soak.recovery import seconds_until_normal
+from benchmarks.soak.requests import outcome_of
+from benchmarks.soak.rig import HANG_S, Rig, holds_a_model
+from benchmarks.soak.watch import Level, Overlaps, level, peak_bytes
 from scheduler.units import MIB, size
 
 CLIENTS = 32
-STRIKE_WITHIN_S = 10
-# The daemon is killed only in the first half, so that a leak has the second in which to show.
+STRIKE_WITHIN_S = 40
+# One daemon, started afresh, has the second half of the jobs, in which a leak can show.
+RESTART_AT_SHARE = 0.5
 LEVELS_AT_SHARES = (0.625, 0.75, 0.875, 1)
 MOST_GROWTH_BYTES = 8 * MIB
 MOST_MORE_DESCRIPTORS = 4
+MOST_PEAK_BYTES = 450 * MIB  # the daemon at rest, 256 MiB of requests, and buffers and copies
+
+Wave = list[faults.Strike]
 
 
 @dataclass
@@ -31,25 +36,31 @@ class Result:
     overlaps: Overlaps
     struck: Counter[str] = field(default_factory=Counter)
     levels: dict[int, Level] = field(default_factory=dict)  # by the number of jobs so far
+    recoveries: list[tuple[float, str]] = field(default_factory=list)  # seconds, after which faults
+    peak_bytes: int = 0
 
     @property
     def lasting(self) -> Counter[str]:
-        ended = self.clients.ended.values()
-        return Counter(job.get("error", {}).get("error_type", job["state"]) for job in ended)
+        return Counter(map(outcome_of, self.clients.ended.values()))
 
 
-def plan(jobs: int, count: int, random: Random) -> dict[int, list[faults.Strike]]:
-    """The faults that come before each job. Every kind comes equally often."""
-    planned: dict[int, list[faults.Strike]] = {}
-    for strike in islice(cycle(one for group in faults.GROUPS for one in group), count):
-        last = jobs // 2 if strike is faults.kill_daemon else jobs - 1
-        planned.setdefault(random.randint(min(CLIENTS, last), last), []).append(strike)
-    return planned
+def plan(jobs: int, count: int, random: Random) -> list[tuple[int, Wave]]:
+    """Each wave of faults, with the job that it comes before. Every kind comes equally often."""
+    strikes = list(islice(cycle(faults.KINDS), count))
+    groups = [[strike for strike in strikes if strike in group] for group in faults.GROUPS]
+    waves: list[Wave] = [[] for _ in max(groups, key=len)]
+    for group in groups:
+        free = list(range(len(waves)))
+        for strike in sorted(group, key=lambda strike: strike not in faults.EARLY):
+            early = [index for index in free if index < len(waves) / 2]
+            free.remove(index := random.choice(early if strike in faults.EARLY else free))
+            waves[index].append(strike)
+    return [(jobs * index // len(waves), wave) for index, wave in enumerate(waves)]
 
 
 class Soak:
     def __init__(self, rig: Rig, seed: int) -> None:
-        rig.start("auto")
+        rig.start()
         self._rig, self._seed = rig, seed
         self._clients = Clients(rig)
         overlaps = Overlaps(lambda: [*filter(holds_a_model, rig.workers()), *rig.runners()])
@@ -58,7 +69,7 @@ class Soak:
 
     def run(self, jobs: int, count: int) -> Result:
         result = self._result
-        with ThreadPoolExecutor(CLIENTS + len(faults.GROUPS) + 2) as pool:
+        with ThreadPoolExecutor(CLIENTS + 3) as pool:
             watchers = [
                 pool.submit(result.overlaps.watch, self._over.is_set),
                 pool.submit(self._watch_store),
@@ -73,39 +84,56 @@ class Soak:
         self._check()
         return result
 
-    def _drive(
-        self, pool: ThreadPoolExecutor, jobs: int, planned: dict[int, list[faults.Strike]]
-    ) -> None:
+    def _drive(self, pool: ThreadPoolExecutor, jobs: int, planned: list[tuple[int, Wave]]) -> None:
         free = threading.Semaphore(CLIENTS)
         begun: list[Future[None]] = []
-        striking: dict[tuple[faults.Strike, ...], Future[None]] = {}
+        striking: Future[None] | None = None
+        pauses = {int(share * jobs): share for share in (RESTART_AT_SHARE, *LEVELS_AT_SHARES)}
         for number in range(jobs):
-            for strike in planned.get(number, ()):
-                [group] = (group for group in faults.GROUPS if strike in group)
-                if group in striking:
-                    striking[group].result()
-                striking[group] = pool.submit(self._strike, strike, number)
-                begun.append(striking[group])
-            for finished in filter(Future.done, striking.values()):
-                finished.result()  # raises if the daemon or Ollama did not start again
+            for wave in (wave for before, wave in planned if before == number):
+                if striking:
+                    striking.result()
+                begun.append(striking := pool.submit(self._wave, wave, number))
+            if striking and striking.done():
+                striking.result()  # raises if the daemon or Ollama did not start again
             free.acquire()
             begun.append(pool.submit(self._clients.run, number, Random(f"{self._seed} {number}")))
             begun[-1].add_done_callback(lambda _: free.release())
-            if number + 1 in (int(share * jobs) for share in LEVELS_AT_SHARES):
+            if share := pauses.get(number + 1):
                 while begun:
                     begun.pop().result()
-                self._result.levels[number + 1] = level(self._rig.process)
+                if share == RESTART_AT_SHARE:
+                    self._rig.stop()
+                    self._rig.start()
+                else:
+                    self._result.levels[number + 1] = level(self._rig.process)
+
+    def _wave(self, wave: Wave, number: int) -> None:
+        """No other fault comes until service is normal, so none can hide or excuse a delay."""
+        rig, result, names = self._rig, self._result, ", ".join(one.__name__ for one in wave)
+        with ThreadPoolExecutor(len(wave)) as pool:
+            list(pool.map(lambda strike: self._strike(strike, number), wave))
+        result.recoveries.append(
+            (seconds_until_normal(rig, Random(f"{self._seed} after {number}"), names), names)
+        )
+        result.peak_bytes = max(result.peak_bytes, peak_bytes(rig.process))
+        self._log("normal again")
+
+    def _log(self, what: str) -> None:
+        with (self._rig.folder / "faults.log").open("a") as log:
+            print(time.strftime("%X"), what, file=log)
 
     def _strike(self, strike: faults.Strike, number: int) -> None:
+        threading.current_thread().name = strike.__name__
         random = Random(f"{self._seed} {number} {strike.__name__}")
-        time.sleep(random.uniform(0, 0.3))  # or it would always come just as a job ends
+        time.sleep(random.uniform(0.2, 1.2))  # so that the faults of a wave come in any order
         give_up_s = time.monotonic() + STRIKE_WITHIN_S
         while time.monotonic() < give_up_s:
-            with (self._rig.folder / "faults.log").open("a") as log:
-                print(time.strftime("%X"), strike.__name__, file=log)
+            self._log(strike.__name__)
             with suppress(*faults.MISSED):
                 if strike(self._rig, random):
                     self._result.struck[strike.__name__] += 1
+                    self._log(f"{strike.__name__} has gone")
                     return
             time.sleep(0.2)
 
@@ -119,7 +147,7 @@ class Soak:
             if waiting and waiting != fewest:
                 fewest, give_up_s = waiting, time.monotonic() + HANG_S
             if time.monotonic() > give_up_s:
-                self._rig.violations.append(f"lasting jobs hang: {waiting} wait")
+                self._rig.violation(f"lasting jobs hang: {waiting} wait")
                 return
             time.sleep(0.5)
 
@@ -131,13 +159,8 @@ class Soak:
             result.violations.append(f"the daemon's memory grew by {size(growth)}")
         if (more := last.descriptors - first.descriptors) > MOST_MORE_DESCRIPTORS:
             result.violations.append(f"the daemon has {more} more descriptors open")
-        if result.lasting[Fault.INTERNAL]:
-            result.violations.append("a lasting job ended with internal_error")
-        workers = rig.workers()
-        rig.process.terminate()
-        if status := rig.daemon.process.wait(HANG_S):
-            result.violations.append(f"the daemon exited with status {status}")
-        if any(worker.is_running() for worker in workers):
-            result.violations.append("a worker outlived a clean stop")
+        if result.peak_bytes > MOST_PEAK_BYTES:
+            result.violations.append(f"the daemon's memory reached {size(result.peak_bytes)}")
+        rig.stop()
         if b"Traceback" in rig.daemon.log.read_bytes():
             result.violations.append("the daemon's log has a traceback")

@@ -1,5 +1,6 @@
 """What the kernel says of the models' processes and of the daemon's."""
 
+import re
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -61,3 +62,8 @@ def level(daemon: psutil.Process) -> Level:
     memory = daemon.memory_info()
     pipes = PIPES_PER_WORKER * len(daemon.children())
     return Level(memory.rss - memory.shared, daemon.num_fds() - pipes)
+
+
+def peak_bytes(daemon: psutil.Process) -> int:
+    status = Path(f"/proc/{daemon.pid}/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) * 1024

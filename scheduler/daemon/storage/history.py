@@ -192,7 +192,10 @@ def event_of(row: sqlite3.Row) -> Json:
 def _trail(connection: sqlite3.Connection, job: str) -> Json:
     own = connection.execute("SELECT * FROM events WHERE job = ? ORDER BY id", [job]).fetchall()
     if not own:
-        message = f"The history has no job {job!r}: it has not begun, or is too old."
+        message = (
+            f"The history has no job {job!r}: it has not begun, or is too old. For lasting jobs "
+            "that wait on disk, `hotseat status` says what delays them."
+        )
         raise HotseatError(Fault.NOT_FOUND, message)
     events = [event_of(row) for row in own]
     span = {"first": own[0]["id"], "last": _last_id(connection, own), "job": job}
