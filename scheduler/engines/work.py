@@ -262,17 +262,21 @@ class RelayedError(HotseatError):
         self.head, self.data = head, data
 
 
-def too_long(tokens: int, context: int, is_rough: bool = False) -> HotseatError:
-    return HotseatError(
-        Fault.PROMPT_TOO_LONG,
-        f"The prompt has {'at least about ' * is_rough}{tokens} tokens and the model's context "
-        f"holds {context}. "
-        "Nothing was cut: shorten it, or raise `context` if the model allows more.",
-    )
+class TooLong(HotseatError):
+    """The refusal of a prompt whose tokens have been counted."""
+
+    def __init__(self, tokens: int, context: int, is_rough: bool = False) -> None:
+        super().__init__(
+            Fault.PROMPT_TOO_LONG,
+            f"The prompt has {'at least about ' * is_rough}{tokens} tokens and the model's context "
+            f"holds {context}. "
+            "Nothing was cut: shorten it, or raise `context` if the model allows more.",
+        )
+        self.args = tokens, context, is_rough  # from which pickle makes it again
 
 
 def counts_in(error: HotseatError) -> tuple[int, int] | None:
-    """The tokens and the context of a `too_long`. Only its fault and message leave a worker."""
+    """The tokens and the context of a `TooLong`, or of a plain error with its message."""
     found = re.search(r"(\d+) tokens and the model's context holds (\d+)", error.message)
     return (int(found[1]), int(found[2])) if found else None
 

@@ -9,7 +9,7 @@ import pytest
 from scheduler.core import judge_context
 from scheduler.core.judge_loads import FIRST_PAUSE_S, FORGOTTEN_AFTER_S
 from scheduler.core.tasks import Usage
-from scheduler.engines.work import Step, too_long
+from scheduler.engines.work import Step, TooLong
 from scheduler.errors import Fault, HotseatError
 from scheduler.judging.ready_formats import FORMATS
 from tests.daemon.test_routing import how
@@ -37,7 +37,7 @@ async def small_judge(folder, judge_times=1.0, counts=True):
             tokens = round((len(text) + text.count(b"%") + (times - 1) * text.count(b"#")) / 4)
             if tokens > driver.context:
                 uncounted = HotseatError(Fault.PROMPT_TOO_LONG, "Too long.")
-                raise too_long(tokens, driver.context) if counts else uncounted
+                raise TooLong(tokens, driver.context) if counts else uncounted
             async for event in original(call):
                 yield Step(Usage(tokens, 0, 0.01)) if isinstance(event, Step) else event
 

@@ -11,8 +11,7 @@ from llama_cpp.llama_chat_format import Jinja2ChatFormatter
 
 from scheduler.engines.llamacpp.worker.vocabulary import PIECE_CHARACTERS, Vocabulary
 from scheduler.engines.prefixes.choice import Tokenized, common_length
-from scheduler.engines.work import MOST_BYTES_PER_TOKEN, Prompt, Segment
-from scheduler.engines.work import too_long as too_long
+from scheduler.engines.work import MOST_BYTES_PER_TOKEN, Prompt, Segment, TooLong
 from scheduler.errors import Fault, HotseatError, invalid
 
 # Marks that ride through the template. Lone surrogates cannot occur in valid Unicode text.
@@ -60,9 +59,7 @@ class Prompter:
                 return None
             try:
                 return self.tokenize(kept, context)
-            except HotseatError as error:
-                if error.fault is not Fault.PROMPT_TOO_LONG:
-                    raise
+            except TooLong:
                 return None
 
         def length(start: int) -> int:
@@ -77,7 +74,7 @@ class Prompter:
             start = users[min(first, len(users) - 1)] if users else 0
         kept = (may_drop and from_turn(start)) or self.tokenize(prompt.from_turn(start), context)
         if len(kept.tokens) > context:
-            raise too_long(len(kept.tokens), context)
+            raise TooLong(len(kept.tokens), context)
         return kept, len(prompt.from_turn(start).messages) < len(prompt.messages)
 
     def _contents(self, prompt: Prompt, context: int) -> list[str]:
@@ -87,7 +84,7 @@ class Prompter:
             for segment in message.segments:
                 text, tokens = self._counted(segment)
                 if (count := count + tokens) > SURELY_TOO_LONG * context:
-                    raise too_long(count, context, is_rough=True)
+                    raise TooLong(count, context, is_rough=True)
                 texts.append(_with_boundary(text) if segment.recurs else text)
             contents.append("".join(texts))
         return contents
