@@ -8,7 +8,7 @@ from collections import deque
 from enum import IntEnum
 
 from scheduler.core.actions import Reason, Why
-from scheduler.memory.sample import KernelLevel, Sample
+from scheduler.memory.sample import KernelLevel, Paging, Sample
 from scheduler.units import GIB, MIB
 
 SWAP_BYTES_PER_S = 4 * MIB
@@ -16,13 +16,14 @@ HEAVY_BYTES_PER_S = 64 * MIB
 REFAULT_BYTES_PER_S = 32 * MIB
 STALL_SHARE = 0.1
 THRASHING_STALL_SHARE = 0.25
+SLOW_DISK_BYTES_PER_S = MIB  # is traffic enough, if programs stall for it that much
 LIKE_SIZE_WITHIN = 4  # times
 
 NO_SPARE_AFTER_S = 2
 NO_IDLE_MODEL_AFTER_S = 4
 THRASHING_AFTER_S = 7
 # One sample can hold all the paging of a sleep and a wake.
-MOST_S_PER_SAMPLE = 2
+MOST_S_PER_SAMPLE = 3
 MOST_REMEMBERED_S = 10
 FORGOTTEN_S_PER_S = 0.5
 
@@ -60,8 +61,8 @@ class PressureGauge:
         strains = thrashes = False
         if sample is not None:
             self._note_wired(sample, now_s)
-            stalls = not is_busy and sample.per_s.stall_s >= THRASHING_STALL_SHARE
-            thrashes = self.is_short and (stalls or _pages_both_ways(sample))
+            rereads = not is_busy and _stalls_to_read_back(sample.per_s)
+            thrashes = self.is_short and (rereads or _pages_both_ways(sample))
             strains = thrashes or (not own_load and self._is_strained(sample))
         self._strain_s = _add_up(self._strain_s, strains, elapsed_s)
         self._thrashing_s = _add_up(self._thrashing_s, thrashes, elapsed_s)
@@ -153,6 +154,11 @@ def _add_up(seconds: float, goes_on: bool, elapsed_s: float) -> float:
     return max(0, seconds - elapsed_s * FORGOTTEN_S_PER_S)
 
 
+def _stalls_to_read_back(per_s: Paging) -> bool:
+    """With no swap, it is files that go out and come back, and only their return is counted."""
+    return per_s.stall_s >= THRASHING_STALL_SHARE and per_s.refault_bytes >= SWAP_BYTES_PER_S
+
+
 def _pages_both_ways(sample: Sample) -> bool:
     """Pages going out and coming straight back. One-way traffic only makes room."""
     per_s = sample.per_s
@@ -164,4 +170,5 @@ def _pages_both_ways(sample: Sample) -> bool:
             False  # macOS also swaps both ways to empty a swap file, and no program waits for that
         )
     less, more = sorted((per_s.swap_in_bytes, per_s.swap_out_bytes))
-    return less >= max(SWAP_BYTES_PER_S, min(more / LIKE_SIZE_WITHIN, HEAVY_BYTES_PER_S))
+    least = SLOW_DISK_BYTES_PER_S if per_s.stall_s >= THRASHING_STALL_SHARE else SWAP_BYTES_PER_S
+    return less >= max(least, min(more / LIKE_SIZE_WITHIN, HEAVY_BYTES_PER_S))

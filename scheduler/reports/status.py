@@ -149,9 +149,7 @@ def _lasting_jobs(rows: list[Json]) -> Table:
     return table
 
 
-def _starts_in(start_s: float | None) -> str:
-    if start_s is None:
-        return "unknown"
+def _starts_in(start_s: float) -> str:
     return "under 0.1 s" if start_s < 0.1 else f"{start_s:.1f} s"
 
 

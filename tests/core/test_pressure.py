@@ -1,5 +1,7 @@
 """What paging does, and does not do, to the models. The machine has 16 GiB, and a model takes 4."""
 
+from dataclasses import replace
+
 import pytest
 
 from scheduler.core.actions import Fail, KeepSpare, Load, Reason, Start, Unload, Warn
@@ -100,7 +102,10 @@ def test_a_mac_that_empties_a_swap_file_does_not_thrash():
 def test_lasting_one_way_traffic_ends_the_spare_and_then_a_pair_but_never_the_last_model():
     world = auto()
     alternate(world, times=1)
-    world.change(19.9, others_gib=6, per_s=SWAPPING, kernel_level=KernelLevel.WARN)
+    world.change(
+        19.9, others_gib=6, per_s=replace(SWAPPING, stall_s=0.5), kernel_level=KernelLevel.WARN
+    )
+    world.change(30, others_gib=SHORT_OF_ROOM)
     world.change(99.9, per_s=QUIET)
     world.run()
     assert (world.when(KeepSpare), world.when(Unload)) == (21.5, 23.5)
@@ -114,6 +119,7 @@ def test_lasting_one_way_traffic_ends_the_spare_and_then_a_pair_but_never_the_la
         THRASHING,
         Paging(compressed_bytes=400 * MIB, decompressed_bytes=300 * MIB),  # with no swap at all
         Paging(refault_bytes=100 * MIB, stall_s=0.5),
+        Paging(swap_in_bytes=2 * MIB, swap_out_bytes=2 * MIB, stall_s=0.9),  # on a slow disk
     ],
 )
 def test_thrashing_takes_the_last_idle_model_and_holds_background_work_until_it_is_over(per_s):

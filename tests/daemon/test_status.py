@@ -1,7 +1,6 @@
 """What `status` says, and what it keeps from the port."""
 
 import asyncio
-from dataclasses import replace
 
 import httpx
 import pytest
@@ -70,22 +69,17 @@ def test_a_change_of_the_settings_file_is_told_but_a_touch_or_comment_is_not(sta
     assert not is_told()
 
 
-@pytest.mark.parametrize(
-    ("forecast_s", "start_s", "shown"),
-    [(None, None, "unknown"), (0, None, "unknown"), (0.04, 0.04, "under 0.1 s"), (3, 3, "3.0 s")],
-)
-async def test_a_waiting_job_is_never_said_to_start_in_no_time(folder, forecast_s, start_s, shown):
+async def test_a_job_behind_overdue_work_is_not_said_to_start_in_no_time(folder):
     async with virtual(folder) as daemon:
         requests = [daemon.judge(noul(f"steps=100000 {n}")) for n in range(2)]
-        await asyncio.sleep(LOAD_S + 1)
-        view = daemon.parts.dispatcher.view
-        [waiting] = view.queue()
-        view.queue = lambda: [replace(waiting, expected_start_s=forecast_s)]
-        status = daemon.status()
+        await asyncio.sleep(LOAD_S + 0.3)
+        soon = daemon.status()
+        await asyncio.sleep(19.7)
+        later = daemon.status()
         for request in requests:
             request.cancel()
-    assert status["queue"][0]["expected_start_s"] == start_s
-    assert f"normal 3.0 s {shown} other work has the seat" in as_text(status)
+    assert "under 0.1 s other work has the seat" in as_text(soon)
+    assert "22.0 s 5.0 s other work has the seat" in as_text(later)
 
 
 async def test_a_models_error_goes_once_its_cause_has_with_no_request(folder):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from scheduler.core.pressure import SWAP_BYTES_PER_S
+from scheduler.core.pressure import LIKE_SIZE_WITHIN, SWAP_BYTES_PER_S
 from scheduler.daemon.storage import history
 from scheduler.launch import launch
 from scheduler.units import MIB
@@ -97,7 +97,7 @@ def small_pair():
 
 
 class Onset(threading.Thread):
-    """Watches from outside for the first second in which swap is both written and read."""
+    """Watches from outside for the first second in which swap is written and read alike."""
 
     def __init__(self):
         super().__init__(daemon=True)
@@ -109,7 +109,8 @@ class Onset(threading.Thread):
         while self.at_s is None:
             time.sleep(1)
             now, now_s = psutil.swap_memory(), time.time()
-            if min(now.sin - then.sin, now.sout - then.sout) >= SWAP_BYTES_PER_S * (now_s - then_s):
+            less, more = sorted((now.sin - then.sin, now.sout - then.sout))
+            if less >= max(SWAP_BYTES_PER_S * (now_s - then_s), more / LIKE_SIZE_WITHIN):
                 self.at_s = then_s
             then, then_s = now, now_s
 

@@ -27,8 +27,7 @@ def status(settings: Settings, catalog: ModelCatalog, dispatcher: Dispatcher) ->
                 "place": place,
                 "tasks": job.tasks,
                 "waited_s": job.waited_s,
-                # A job that waits though nothing should be ahead of it has an unknown start.
-                "expected_start_s": job.expected_start_s or None,
+                "expected_start_s": job.expected_start_s,
                 "waiting_for": job.waiting_for.as_json(),
             }
             for place, job in enumerate(queue[:MOST_LISTED_JOBS], start=1)
