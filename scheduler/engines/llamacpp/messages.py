@@ -14,6 +14,8 @@ class Inspect:
 
 @dataclass(frozen=True, slots=True)
 class Inspected:
+    """What a worker has found out about a model, without loading it."""
+
     file: ModelFile
     weights_bytes: int
     cache_bytes: int

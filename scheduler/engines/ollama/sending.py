@@ -10,7 +10,12 @@ from scheduler.engines.ollama import overflow, wire
 from scheduler.engines.ollama.address import Address
 from scheduler.engines.ollama.aliases import Aliases
 from scheduler.engines.ollama.client import OllamaClient
-from scheduler.engines.ollama.control_tokens import CANDIDATE, all_defused, control_tokens
+from scheduler.engines.ollama.control_tokens import (
+    CANDIDATE,
+    Lookalikes,
+    all_defused,
+    control_tokens,
+)
 from scheduler.engines.ollama.details import ModelDetails
 from scheduler.engines.ollama.relaying import Relaying
 from scheduler.engines.work import CallEvent, Embed, Generate, Read, Relay, Step, shared_length
@@ -46,7 +51,7 @@ class Sender:
         known_tokens, reused_share = self._last_prompt_tokens, shared / (len(text) + 1)
         self._last_prompt, self._last_prompt_tokens = b"" if embeds else text, math.inf
         is_plain = not isinstance(work, Relay) or work.is_plain_text
-        control = await self._control_tokens(work, details, address) if details and is_plain else ()
+        control = await self._control_tokens(work, details, address) if is_plain else ()
         if not isinstance(work, Relay):
             path, body = wire.request(work, control)
             reply = await self._client.ask(path, address.onto(body), timeout_s=None)
@@ -68,9 +73,11 @@ class Sender:
                 yield event
 
     async def _control_tokens(
-        self, work: Read | Generate | Embed | Relay, details: ModelDetails, address: Address
+        self, work: Read | Generate | Embed | Relay, details: ModelDetails | None, address: Address
     ) -> Container[str]:
-        """The vocabulary is not fetched until a text could hold one."""
+        """The vocabulary is not fetched until a text could hold one. A remote model shows none."""
+        if details is None:
+            return Lookalikes() if isinstance(work, Read) else ()
         if details not in self._control and any(map(CANDIDATE.search, work.prompt.texts())):
             self._control = {details: await control_tokens(self._client, address.model)}
         return self._control.get(details, ())
