@@ -17,7 +17,7 @@ LIKE_TEXTS_DIFFER_BY = 1.05  # in how the two counts compare
 LIKE_DENSITY = 0.1
 GUESS_STANDS_S = 3600
 COUNT_STANDS_S = 24 * 3600
-FINDINGS_KEPT = 64
+LIMITS_KEPT = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class JudgePrompt:
 
 
 @dataclass(frozen=True, slots=True)
-class Finding:
+class LengthLimit:
     """From what length the texts of one density are too long."""
 
     characters_per_token: float
@@ -45,18 +45,18 @@ class JudgeContext:
 
     def __init__(self, tokens: int) -> None:
         self._tokens = tokens
-        self._findings: deque[Finding] = deque(maxlen=FINDINGS_KEPT)  # the newest first
+        self._limits: deque[LengthLimit] = deque(maxlen=LIMITS_KEPT)  # the newest first
 
     def why_too_long(self, prompt: JudgePrompt, is_resident: bool, now_s: float) -> Why | None:
         """A resident judge is asked if there is any doubt, as that costs no load."""
         if prompt.is_hopeless:
             return self._why(max(prompt.tokens, self._tokens + 1))
-        found = self._finding(prompt, now_s)
+        found = self._limit_for(prompt, now_s)
         if found is None:
             if prompt.tokens < LIKELY_TOO_LONG * self._tokens:
                 return None
             guess = LIKELY_TOO_LONG * self._tokens, 1, now_s + GUESS_STANDS_S
-            self._findings.appendleft(found := Finding(prompt.characters_per_token, *guess, True))
+            self._limits.appendleft(found := LengthLimit(prompt.characters_per_token, *guess, True))
         has_doubt = prompt.tokens < SURELY_TOO_LONG * self._tokens
         if prompt.tokens < found.from_tokens or (
             has_doubt and (is_resident or now_s >= found.until_s)
@@ -85,10 +85,10 @@ class JudgeContext:
     def _note(self, prompt: JudgePrompt, tokens: float, times: float, now_s: float) -> None:
         """Like texts are too long from so many times this prompt's length."""
         found = prompt.tokens * times, tokens / prompt.tokens, now_s + COUNT_STANDS_S
-        self._findings.appendleft(Finding(prompt.characters_per_token, *found))
+        self._limits.appendleft(LengthLimit(prompt.characters_per_token, *found))
 
-    def _finding(self, prompt: JudgePrompt, now_s: float) -> Finding | None:
-        for one in self._findings:
+    def _limit_for(self, prompt: JudgePrompt, now_s: float) -> LengthLimit | None:
+        for one in self._limits:
             is_like = abs(prompt.characters_per_token / one.characters_per_token - 1) < LIKE_DENSITY
             if is_like and (one.is_guess or now_s < one.until_s):
                 return one

@@ -22,4 +22,5 @@ def because(why: Json, *, with_numbers: bool = True) -> str:
 def _number(name: str, value: float) -> str:
     units = {"_bytes_per_s": f"{size(value)}/s", "_bytes": size(value), "_s": f"{value:.2f} s"}
     suffix = next((suffix for suffix in units if name.endswith(suffix)), "")
-    return f"{name.removesuffix(suffix).replace('_', ' ')} {units.get(suffix, f'{value:.2f}')}"
+    plain = f"{value}" if isinstance(value, int) else f"{value:.2f}"
+    return f"{name.removesuffix(suffix).replace('_', ' ')} {units.get(suffix, plain)}"

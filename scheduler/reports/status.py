@@ -14,7 +14,7 @@ MOST_ROWS = 20
 PRESSURE = {
     "calm": "calm",
     "no_spare": "strained (no spare worker)",
-    "no_idle_model": "strained (idle models are released)",
+    "no_idle_model": "strained (one model is kept)",
     "hold": "high (background work waits, and close calls stay with the generator)",
 }
 
