@@ -26,8 +26,9 @@ def _count(number: int, noun: str) -> str:
 
 
 def _summary(job: str, events: dict[str, list[Json]], waiting: Json | None) -> Iterator[str]:
-    if events["ended"]:
-        end = events["ended"][-1]
+    end = events["ended"][-1] if events["ended"] else None
+    # A lasting job ends once for each try.
+    if end and not any(event["at_s"] > end["at_s"] for event in events["arrived"]):
         how = "was answered" if end["reason"] == "done" else f"ended with {end['reason']}"
         total_s = end["queued_s"] + end["load_s"] + end["run_s"]
         yield (

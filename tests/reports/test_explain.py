@@ -148,3 +148,14 @@ async def test_the_time_that_the_daemon_was_down_is_not_put_down_to_other_jobs(f
     )
     assert "60.00 s for the daemon to start again" in text and "other job" not in text
     assert "Loading gen took 2.00 s" in text
+
+
+async def test_a_lasting_job_that_is_being_tried_again_has_not_ended(folder):
+    times = {"queued_s": 0, "load_s": 0, "run_s": 0}
+    text = await told_of(
+        folder,
+        ("ended", "ours", "", Fault.WORKER_DIED, {"priority": "normal", **times}),
+        1,
+        ("arrived", "ours", "gen", {"task": 2, **NORMAL}),
+    )
+    assert "has not ended" in text and "1.00 s to be tried again, after worker_died" in text
