@@ -83,10 +83,10 @@ def read_files(rig: Rig, random: Random) -> bool:
 
 
 def swell_models(rig: Rig, random: Random) -> bool:
-    """For a moment, each seems larger than the machine."""
-    with rig.strain.made_up(more_held_bytes=psutil.virtual_memory().total):
-        time.sleep(random.uniform(1, 3))
-    return True
+    """For a moment each seems larger than the machine, and one is first measured just then."""
+    with rig.a_load() as pid, rig.strain.made_up(more_held_bytes=psutil.virtual_memory().total):
+        time.sleep(random.uniform(2, 4) if pid else 0)
+    return bool(pid)
 
 
 def strain_memory(rig: Rig, random: Random) -> bool:
