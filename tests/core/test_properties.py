@@ -29,11 +29,12 @@ priorities = st.sampled_from(Priority)
 runs = st.sampled_from([0.1, 1, 3, 12])
 deadlines = st.sampled_from([math.inf, math.inf, 2, 15])
 traffic = st.lists(st.tuples(models, moments, runs, priorities, deadlines), min_size=1, max_size=40)
+THRASHING = {"per_s": Paging(50 * MIB, 50 * MIB), "others_gib": 14, "slowdown": 10}
 conditions = st.sampled_from(
     [
         {"per_s": Paging(), "kernel_level": KernelLevel.NORMAL},
         {"per_s": Paging(swap_out_bytes=50 * MIB)},
-        {"per_s": Paging(50 * MIB, 50 * MIB), "others_gib": 14, "slowdown": 10},
+        THRASHING,
         {"kernel_level": KernelLevel.WARN},
         {"others_gib": 9},
         {"others_gib": 1},
@@ -42,6 +43,7 @@ conditions = st.sampled_from(
 )
 TROUBLES = {
     "cancel": st.integers(0, 39),
+    "thrash as a task arrives": st.integers(0, 39),
     "lose": models,
     "change": conditions,
     "fail the sensor": st.none(),
@@ -70,6 +72,8 @@ def play(sends, troubles, one_resident):
             case "cancel":
                 task = tasks[what % len(tasks)]
                 world.at(sends[task.id][1] + at_s / 10, events.Cancelled(task.id))
+            case "thrash as a task arrives":
+                world.change(sends[what % len(sends)][1] + at_s / 100, **THRASHING)
             case "lose":
                 world.at(at_s, events.Lost(what))
             case "change":
@@ -188,27 +192,21 @@ def test_a_dismissed_model_leaves_in_time_unless_it_is_used_again(model, run_s, 
 
 
 def test_the_random_faults_do_happen():
-    seen = Counter()
+    """Hypothesis draws on every imported module's constants, so the examples vary with those."""
+    unseen = {Reason.DISMISSED, Reason.BYPASS, Reason.UNLOAD_FAILED, Reason.LOST, Reason.THRASHING}
+    unseen |= {"E", "R"}
 
-    @seeded
+    @settings(seeded, max_examples=600)
     @given(traffic, faults, st.booleans())
-    def count(sends, troubles, one):
-        log = [item for _, item in play(sends, troubles, one)[0].log]
-        seen.update(
-            item.why.reason for item in log if isinstance(item, actions.Unload | actions.Fail)
-        )
-        seen.update(item.task.model for item in log if isinstance(item, actions.Start))
+    def look(sends, troubles, one):
+        for _, item in play(sends, troubles, one)[0].log if unseen else ():
+            if isinstance(item, actions.Unload | actions.Fail):
+                unseen.discard(item.why.reason)
+            elif isinstance(item, actions.Start):
+                unseen.discard(item.task.model)
 
-    count()
-    assert {
-        Reason.DISMISSED,
-        Reason.BYPASS,
-        Reason.UNLOAD_FAILED,
-        Reason.LOST,
-        Reason.THRASHING,
-        "E",
-        "R",
-    } <= seen.keys()
+    look()
+    assert not unseen
 
 
 @seeded

@@ -18,6 +18,7 @@ from scheduler.daemon.storage.jobtypes import JobLine, JobState, Selection, Subm
 from scheduler.errors import Fault
 from scheduler.units import MIB
 from tests.support.lasting import JOBS
+from tests.support.programs import lacking
 from tests.support.virtual import failure, virtual
 
 RELEASED = Path(__file__).parents[1] / "released/0.2.0/state/jobs.db"
@@ -119,7 +120,7 @@ async def use_a_full_disk(folder):
 def test_cancel_and_delete_work_on_a_full_disk(folder):
     mount = [*OWN_MOUNTS, "sh", "-c", 'mount -t tmpfs -o size=100m none "$0" && exec "$@"', folder]
     if not shutil.which("unshare") or subprocess.run([*mount, "true"]).returncode:
-        pytest.skip("needs a small file system of its own")
+        lacking("needs a small file system of its own")
     line = [*mount, sys.executable, "-m", "tests.daemon.test_job_store", folder]
     done = subprocess.run(line, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
