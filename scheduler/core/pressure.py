@@ -166,9 +166,11 @@ def _pages_both_ways(sample: Sample) -> bool:
         return True
     has_compressor = sample.levels.compressed_bytes > 0
     if has_compressor and per_s.decompressed_bytes * LIKE_SIZE_WITHIN < per_s.swap_in_bytes:
-        return (
-            False  # macOS also swaps both ways to empty a swap file, and no program waits for that
-        )
+        return False  # macOS swaps both ways to empty a swap file, and no program waits for that
     less, more = sorted((per_s.swap_in_bytes, per_s.swap_out_bytes))
+    # Linux keeps its copy in swap of a page that is only read, and drops that page again with no
+    # write. So what comes in, and finds no room, pushes as much out.
+    if not has_compressor and per_s.swap_in_bytes * THRASHING_AFTER_S > sample.room_bytes:
+        less = more = per_s.swap_in_bytes
     least = SLOW_DISK_BYTES_PER_S if per_s.stall_s >= THRASHING_STALL_SHARE else SWAP_BYTES_PER_S
     return less >= max(least, min(more / LIKE_SIZE_WITHIN, HEAVY_BYTES_PER_S))

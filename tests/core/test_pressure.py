@@ -69,6 +69,7 @@ def test_routine_bursts_of_compression_add_up_to_nothing():
     [
         (SHORT_OF_ROOM, Paging(swap_in_bytes=5 * MIB, swap_out_bytes=300 * MIB)),  # making room
         (SHORT_OF_ROOM, Paging(refault_bytes=130 * MIB, stall_s=0.8)),  # its weights, read once
+        (SHORT_OF_ROOM, Paging(swap_in_bytes=20 * MIB, stall_s=0.3)),  # a program wakes up
         (2, Paging(refault_bytes=2 * GIB)),  # another program's files
         (2, THRASHING),  # another cgroup's
     ],
@@ -120,6 +121,7 @@ def test_lasting_one_way_traffic_ends_the_spare_and_then_a_pair_but_never_the_la
         Paging(compressed_bytes=400 * MIB, decompressed_bytes=300 * MIB),  # with no swap at all
         Paging(refault_bytes=100 * MIB, stall_s=0.5),
         Paging(swap_in_bytes=2 * MIB, swap_out_bytes=2 * MIB, stall_s=0.9),  # on a slow disk
+        Paging(swap_in_bytes=400 * MIB),  # Linux does not write again what was only read
     ],
 )
 def test_thrashing_takes_the_last_idle_model_and_holds_background_work_until_it_is_over(per_s):
