@@ -1,7 +1,11 @@
-"""Runs inside the guest: the real daemon and sensor, with workers that take real memory."""
+"""Runs inside the guest: the real daemon and sensor, with workers that take real memory.
+
+This process shares the guest's memory with them, so it imports nothing of the daemon.
+"""
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -9,13 +13,12 @@ import threading
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import psutil
 
 from scheduler.core.pressure import LIKE_SIZE_WITHIN, SWAP_BYTES_PER_S
-from scheduler.daemon.storage import history
 from scheduler.launch import launch
 from scheduler.units import MIB
 from tests.support.daemons import FAKE, failure, fake_settings, noul, set_memory, until
@@ -117,7 +120,7 @@ class Onset(threading.Thread):
     def seconds_until_unload(self, daemon, reason):
         def unloads():
             time.sleep(1)
-            with history.reading(daemon.config.with_name("state")) as rows:
+            with closing(sqlite3.connect(daemon.config.with_name("state") / "history.db")) as rows:
                 query = "SELECT at_s FROM events WHERE kind = 'unload' AND reason = ?"
                 return rows.execute(query, [reason]).fetchone()
 

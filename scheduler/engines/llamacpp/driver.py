@@ -17,7 +17,7 @@ from scheduler.core.models import ModelFacts, ModelKind
 from scheduler.engines.child.messages import NO_CALL
 from scheduler.engines.child.worker import Worker, WorkerPool
 from scheduler.engines.llamacpp import messages
-from scheduler.engines.llamacpp.inspection import Inspection
+from scheduler.engines.llamacpp.inspection import Inspection, file_state
 from scheduler.engines.llamacpp.model_file import INODES, FileState, ModelFile, Stamp, stamp
 from scheduler.engines.llamacpp.settings import LlamaCppModelSettings
 from scheduler.engines.prefixes.choice import PrefixChooser, RecentPrompts, Seen
@@ -56,7 +56,7 @@ class LlamaCppDriver(Driver):
         self._recent = RecentPrompts()
 
     async def prepare(self) -> ModelFacts:
-        state = self._header and await self._header.file.state_off_the_loop()
+        state = self._header and await file_state(self._header.file)
         # A worker keeps the weights that it has mapped, wherever their file goes.
         if not (state is FileState.SAME or (state is FileState.AWAY and self._pid)):
             await self._inspect()
@@ -164,7 +164,7 @@ class LlamaCppDriver(Driver):
         """A file renamed into its place leaves mapped weights alone; a copy changes them."""
         assert self._mapped
         file, inodes = self._mapped
-        has_changed = await file.state_off_the_loop() is FileState.CHANGED
+        has_changed = await file_state(file) is FileState.CHANGED
         return has_changed and not set(inodes).isdisjoint(stamp(file.path)[INODES])
 
     async def _discard(self, worker: Worker) -> NoReturn:

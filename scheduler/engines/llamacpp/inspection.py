@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from scheduler.engines.child.messages import NO_CALL, Downloading
 from scheduler.engines.child.worker import WorkerPool
 from scheduler.engines.llamacpp import messages
-from scheduler.engines.llamacpp.model_file import FileState, Stamp, check_readable, stamp
+from scheduler.engines.llamacpp.model_file import FileState, ModelFile, Stamp, check_readable, stamp
 from scheduler.errors import Fault, HotseatError
 from scheduler.retrying import retry
 
@@ -74,7 +74,7 @@ class Inspection:
         known = None
         with suppress(OSError, ValueError):
             record = STORED_HEADER.validate_json(self._record.read_bytes())
-            if await record.inspected.file.state_off_the_loop() is FileState.SAME:
+            if await file_state(record.inspected.file) is FileState.SAME:
                 if record.installation == _installation():
                     return record.inspected
                 known = record.inspected.file
@@ -110,3 +110,10 @@ def _installation() -> tuple[Stamp, ...]:
     """Installing the library, or hotseat, again changes its files' stamps."""
     library = importlib.util.find_spec("llama_cpp")
     return stamp(Path(__file__)), stamp(Path(library.origin or "")) if library else ()
+
+
+async def file_state(file: ModelFile) -> FileState:
+    """With no reading on the event loop."""
+    if stamp(file.path) == file.first_stamp:
+        return FileState.SAME
+    return await asyncio.to_thread(file.state)

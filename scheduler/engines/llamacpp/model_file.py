@@ -1,6 +1,5 @@
 """Tells whether a model's file still holds what it held, without reading all of it."""
 
-import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -55,11 +54,6 @@ class ModelFile:
         except OSError:
             return FileState.AWAY
         return FileState.SAME if is_same else FileState.CHANGED
-
-    async def state_off_the_loop(self) -> FileState:
-        if stamp(self.path) == self.first_stamp:
-            return FileState.SAME
-        return await asyncio.to_thread(self.state)
 
     @contextmanager
     def opening(self) -> Iterator[None]:
