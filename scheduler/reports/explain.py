@@ -31,8 +31,9 @@ def _summary(job: str, events: dict[str, list[Json]], waiting: Json | None) -> I
     if end and not any(event["at_s"] > end["at_s"] for event in events["arrived"]):
         how = "was answered" if end["reason"] == "done" else f"ended with {end['reason']}"
         total_s = end["queued_s"] + end["load_s"] + end["run_s"]
+        how += f" at try {tries}, which took" if (tries := len(events["ended"])) > 1 else " after"
         yield (
-            f"Job {job} ({end['priority']}) {how} after {total_s:.2f} s: {end['queued_s']:.2f} s "
+            f"Job {job} ({end['priority']}) {how} {total_s:.2f} s: {end['queued_s']:.2f} s "
             f"queued, {end['load_s']:.2f} s switching models and {end['run_s']:.2f} s computing."
         )
     elif waiting:

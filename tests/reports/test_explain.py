@@ -159,3 +159,15 @@ async def test_a_lasting_job_that_is_being_tried_again_has_not_ended(folder):
         ("arrived", "ours", "gen", {"task": 2, **NORMAL}),
     )
     assert "has not ended" in text and "1.00 s to be tried again, after worker_died" in text
+
+
+async def test_the_times_of_a_lasting_jobs_last_try_are_not_passed_off_as_its_whole_wait(folder):
+    times = {"priority": "normal", "queued_s": 0, "load_s": 0, "run_s": 1}
+    text = await told_of(
+        folder,
+        ("ended", "ours", "", Fault.BAD_MODEL_FILE, times),
+        12,
+        ("ended", "ours", "", "done", times),
+    )
+    assert "was answered at try 2, which took 1.00 s" in text
+    assert "12.00 s to be tried again" in text
