@@ -5,7 +5,7 @@ import random
 import subprocess
 import tempfile
 from array import array
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import median
 
@@ -15,7 +15,7 @@ from benchmarks.systems import fresh
 from benchmarks.workloads import timed
 from scheduler.engines.prefixes.snapshots import SnapshotFolder
 from scheduler.launch import HOTSEAT
-from tests.support.daemons import chat, command, fake, fake_model, noul, until
+from tests.support.daemons import chat, command, fake, fake_model, noul, send_only, until
 from tests.support.prose import prose
 
 
@@ -96,9 +96,10 @@ def rows():
 
 def queue():
     def status_with(count):
-        with quick(step_s=100) as daemon:
+        with quick(step_s=100) as daemon, ExitStack() as connections:
             batch = [noul(f"{n}", "gen", 40) for n in range(count // 40)]
-            daemon.client.request("POST", "/hotseat/jobs", {"requests": batch})
+            for request in batch:
+                connections.enter_context(send_only(daemon, "/v1/systemone", request))
             until(lambda: daemon.client.status()["waiting_jobs"] == len(batch))
             seconds = timed(daemon.client.status)
             daemon.process.kill()
