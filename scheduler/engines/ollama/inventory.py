@@ -114,17 +114,19 @@ class Inventory:
             self._note_runners({runner.weights: runner for runner in runners})
 
     async def details(self, name: str, digest: str, *, afresh: bool = False) -> ModelDetails:
+        """After a pull, a runner still has the old digest, which must not displace the new one."""
         known = self._details.get(name)
         if afresh or known is None or known.digest != digest:
             shown = await self.client.ask("/api/show", {"model": name}, SHOW_WITHIN_S)
-            known = self._details[name] = ModelDetails.of(shown, digest)
+            known, kept = ModelDetails.of(shown, digest), self._details.get(name)
+            if self._is_current(name, known) or not (kept and self._is_current(name, kept)):
+                self._details[name] = known
         return known
 
     def name_for(self, weights: str) -> str | None:
         """A name that leads to these weights now. Ollama unloads a runner only by such a name."""
         for name, details in self._details.items():
-            is_current = (self.tags or {}).get(name, {}).get("digest") == details.digest
-            if is_current and details.weights == weights:
+            if self._is_current(name, details) and details.weights == weights:
                 return name
         return None
 
@@ -165,6 +167,9 @@ class Inventory:
         machine_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         return cache_limit_bytes(process.cache_setting, machine_bytes)
 
+    def _is_current(self, name: str, details: ModelDetails) -> bool:
+        return bool((self.tags or {}).get(name, {}).get("digest") == details.digest)
+
     def _process_of(self, details: ModelDetails) -> OllamaProcess | None:
         runner = self.runners.get(details.weights)
         return runner.process if runner else None
@@ -195,16 +200,18 @@ class Inventory:
         return (await self.client.ask(path)).get("models") or []
 
     async def _runner(self, listing: Json) -> Runner:
+        details = process = None
         for known in self.runners.values():
-            is_same = all(known.listing[key] == listing[key] for key in ("name", "digest"))
-            if is_same and not _must_look_again(known.process, known.sought_at_s):
-                return replace(known, listing=listing)
+            if all(known.listing[key] == listing[key] for key in ("name", "digest")):
+                if not _must_look_again(known.process, known.sought_at_s):
+                    return replace(known, listing=listing)
+                if known.process is None:  # its name may lead to other weights by now
+                    details = known.details
         name, digest, tags = ollama_name(listing["name"]), listing["digest"], self.tags or {}
         if name not in tags:  # it has been deleted since it was loaded, but a copy may be left
             name = next((copy for copy, tag in tags.items() if tag["digest"] == digest), name)
-        details = process = None
         with suppress(HotseatError):
-            details = await self.details(name, digest)
+            details = details or await self.details(name, digest)
             process = await asyncio.to_thread(find_runner, details.path or listing["name"])
         file_bytes = tags.get(name, listing)["size"]
         return Runner(listing, details, file_bytes, process, time.monotonic())
