@@ -117,6 +117,7 @@ async def use_a_full_disk(folder):
         assert (await store.counts(Selection()))["waiting"] == 3001 and store.error is None
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has mounts of its own to fill")
 def test_cancel_and_delete_work_on_a_full_disk(folder):
     mount = [*OWN_MOUNTS, "sh", "-c", 'mount -t tmpfs -o size=100m none "$0" && exec "$@"', folder]
     if not shutil.which("unshare") or subprocess.run([*mount, "true"]).returncode:
